@@ -1,0 +1,1 @@
+"""Recipes, each in the format of its host."""

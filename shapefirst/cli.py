@@ -1,0 +1,34 @@
+"""What every command line shares."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+import typer
+
+from shapefirst.errors import InputError
+
+T = TypeVar("T")
+
+
+def new_app(summary: str) -> typer.Typer:
+    """A command group that asks for a subcommand even when it has only one."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help=summary)(lambda: None)
+    return app
+
+
+def run(app: typer.Typer) -> None:
+    """Run `app`, ending a user's mistake with a message and exit status 1."""
+    try:
+        app()
+    except (InputError, OSError, FloatingPointError) as error:
+        sys.exit(f"error: {error}")
+
+
+def progress(items: Sequence[T], description: str) -> Iterable[T]:
+    """Iterate over `items` under a progress bar on standard error."""
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, description=description, console=Console(stderr=True))

@@ -1,0 +1,5 @@
+"""The error that commands show as a message."""
+
+
+class InputError(ValueError):
+    """A file, option or config value that the user has to correct."""

@@ -1,0 +1,61 @@
+"""The one reader of image files."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from shapefirst.errors import InputError
+from shapefirst.files import replacing
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+
+
+def find_images(paths: Iterable[Path]) -> dict[str, Path]:
+    """Map a name to each image among `paths`, in sorted order.
+
+    A folder is searched at every depth, hidden entries aside, and its images are named by their path
+    inside it. A file is named by its base name.
+    """
+    found: dict[str, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        files = _walk(path) if path.is_dir() else {path.name: path}
+        if not files:
+            raise InputError(f"{path} holds no image ({', '.join(SUFFIXES)})")
+        for name, file in files.items():
+            if found.setdefault(name, file) != file:
+                raise InputError(f"{found[name]} and {file} share a name; pass the folder that holds both")
+    return dict(sorted(found.items()))
+
+
+def _walk(root: Path) -> dict[str, Path]:
+    files = {}
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for name in names:
+            if name.lower().endswith(SUFFIXES) and not name.startswith("."):
+                file = Path(folder, name)
+                files[file.relative_to(root).as_posix()] = file
+    return files
+
+
+def read_image(path: Path) -> Image.Image:
+    """Read a file as 8-bit RGB, turned upright as its EXIF orientation says."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return image.convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the image {path}: {error}") from error
+
+
+def write_image(path: Path, image: Image.Image) -> None:
+    """Write `image` whole or not at all, in the format that the suffix names."""
+    with replacing(path) as draft:
+        image.save(draft)
