@@ -1,0 +1,73 @@
+"""Multi-scale deformable attention."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from shared_ops.backend import backend_for
+from shared_ops.tensors import check_floating, check_integer, check_shapes, precise
+
+
+def deformable_attention(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    """Sum bilinear samples of L feature levels, for each query and head.
+
+    Args:
+        value: (B, S, H, D) for H heads; the levels follow each other along S, each row by row.
+        shapes: (L, 2) the height and width of each level. Their areas must sum to S, which is checked on
+            a CPU only, because the check would stall a GPU.
+        locations: (B, Q, H, L, P, 2) as (x, y), where 0 and 1 are a level's outer edges. Outside is zero.
+        weights: (B, Q, H, L, P).
+
+    Returns:
+        (B, Q, H·D) in the type of `value`. Coordinates and sums are float32 whatever the inputs are.
+    """
+    sizes = check_shapes(
+        value=(value, "B S H D"),
+        shapes=(shapes, "L 2"),
+        locations=(locations, "B Q H L P 2"),
+        weights=(weights, "B Q H L P"),
+    )
+    check_floating(value=value, locations=locations, weights=weights)
+    check_integer(shapes=shapes)
+    if not shapes.is_cuda and not torch._dynamo.is_compiling() and shapes.prod(1).sum() != sizes["S"]:
+        raise ValueError(f"the levels {shapes.tolist()} do not add up to the {sizes['S']} tokens of value")
+    if backend_for(value) == "triton":
+        from shared_ops.kernels.deform_attn import op
+
+        return op(value, shapes, locations, weights).flatten(2)
+    return reference(value, shapes, locations, weights).flatten(2)
+
+
+def reference(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    """(B, Q, H, D): a weighted bag of the four pixels around each point."""
+    batch, tokens, heads, depth = value.shape
+    height, width = shapes[:, :1], shapes[:, 1:]
+    areas = height * width
+    # Heads lead, so that neighbouring bags read neighbouring rows.
+    table = precise(value).transpose(1, 2).reshape(batch * heads * tokens, depth)
+    first = torch.arange(batch * heads, device=value.device).view(batch, heads, 1, 1, 1) * tokens
+    first = (first + areas.cumsum(0) - areas).int()
+    x, y = locations.to(table.dtype).transpose(1, 2).unbind(-1)
+    columns = _neighbours(x.contiguous(), width)
+    weights = weights.transpose(1, 2).to(table.dtype).contiguous()
+    rows, shares = [], []
+    for row, row_share in _neighbours(y.contiguous(), height):
+        start, row_weight = first + row * width.int(), weights * row_share
+        rows += [start + column for column, _ in columns]
+        shares += [row_weight * share for _, share in columns]
+    bags = [torch.stack(parts, 3).flatten(3).flatten(0, 2) for parts in (rows, shares)]
+    output = F.embedding_bag(bags[0], table, per_sample_weights=bags[1], mode="sum")
+    return output.view(batch, heads, locations.shape[1], depth).transpose(1, 2).to(value.dtype)
+
+
+def _neighbours(position: Tensor, size: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The two pixels around `position` on an axis of `size`, each with its share (zero outside)."""
+    pixel = position * size - 0.5
+    low = pixel.detach().floor()
+    fraction = pixel - low
+    last = (size - 1).to(low.dtype)
+    pairs = []
+    for index, share in ((low, 1 - fraction), (low + 1, fraction)):
+        inside = torch.minimum(index.nan_to_num(0).clamp_(min=0), last)
+        pairs.append((inside.int(), share * (inside == index)))
+    return pairs

@@ -1,0 +1,1 @@
+"""Triton kernels, each registered with `torch.library`. They are imported only when an op needs one."""

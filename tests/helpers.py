@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+import shared_ops
+
+ROOT = Path(__file__).resolve().parent.parent
+KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BACKENDS = ["reference", "triton"] if find_spec("triton") else ["reference"]
+
+
+@contextmanager
+def backend(name):
+    """Force a backend, and give the device that it is tested on."""
+    with shared_ops.use_backend(name):
+        yield KERNEL_DEVICE if name == "triton" else "cpu"
+
+
+def run(program, *arguments, fails=False, **variables):
+    """Run one of this environment's programs as a user would, and return all that it printed."""
+    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    result = subprocess.run(
+        [Path(sys.executable).with_name(program), *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        cwd=ROOT,
+        env=environment | {key: str(value) for key, value in variables.items()},
+    )
+    assert bool(result.returncode) == fails, result.stdout[-4000:]
+    assert "Traceback" not in result.stdout, result.stdout[-4000:]
+    return result.stdout
+
+
+def ops_called(profile):
+    """The kernels' ops among the events of a torch profiler."""
+    return {event.name.split("::")[1] for event in profile.events() if event.name.startswith("shapefirst::")}
