@@ -1,0 +1,56 @@
+"""mmcv's deformable attention on shared_ops' op."""
+
+from typing import Any
+
+from mmcv.ops import MultiScaleDeformableAttention
+from torch import Tensor, nn
+
+from shared_ops import deformable_attention
+from vclr.attention import sampling_locations
+
+
+class SharedDeformableAttention(MultiScaleDeformableAttention):
+    """The host's module, with its parameters and checkpoint keys, and no compiled extension."""
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        identity: Tensor | None = None,
+        query_pos: Tensor | None = None,
+        key_padding_mask: Tensor | None = None,
+        *,
+        reference_points: Tensor,
+        spatial_shapes: Tensor,
+        **_: Any,
+    ) -> Tensor:
+        """As in the host's module, features are (B, Q, D), or (Q, B, D) if it is not batch-first."""
+        value = query if value is None else value
+        identity = query if identity is None else identity
+        query = query if query_pos is None else query + query_pos
+        if not self.batch_first:
+            query, value = query.transpose(0, 1), value.transpose(0, 1)
+        projected = self.value_proj(value)
+        if key_padding_mask is not None:
+            projected = projected.masked_fill(key_padding_mask[..., None], 0)
+        grid = (self.num_levels, self.num_points)
+        offsets = self.sampling_offsets(query).unflatten(2, (self.num_heads, *grid, 2))
+        weights = self.attention_weights(query).unflatten(2, (self.num_heads, -1)).float().softmax(3)
+        output = deformable_attention(
+            projected.unflatten(2, (self.num_heads, -1)),
+            spatial_shapes,
+            sampling_locations(reference_points, offsets, spatial_shapes),
+            weights.unflatten(3, grid),
+        )
+        output = self.output_proj(output)
+        return identity + self.dropout(output if self.batch_first else output.transpose(0, 1))
+
+
+def use_shared_attention(model: nn.Module) -> None:
+    """Turn each of mmcv's deformable attention modules in `model` into `SharedDeformableAttention`."""
+    modules = [module for module in model.modules() if type(module) is MultiScaleDeformableAttention]
+    if not modules:
+        raise ValueError(f"{type(model).__name__} has no MultiScaleDeformableAttention to replace")
+    for module in modules:
+        module.__class__ = SharedDeformableAttention

@@ -1,0 +1,1 @@
+"""The files that v-CLR trains on: annotations, views and object proposals."""
