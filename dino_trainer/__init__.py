@@ -1,0 +1,1 @@
+"""A DINOv2-style self-supervised trainer that takes plugins."""

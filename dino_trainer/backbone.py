@@ -1,0 +1,70 @@
+"""The ViT: timm's RoPE transformer in LingBot-Vision's layout, with a mask token."""
+
+from functools import partial
+
+import torch
+from omegaconf import DictConfig
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import DropPath, LayerNorm
+from timm.models.eva import Eva
+from torch import Tensor, nn
+
+# Width, blocks and heads.
+ARCHITECTURES = {
+    "vit_tiny": (192, 12, 3),
+    "vit_small": (384, 12, 6),
+    "vit_base": (768, 12, 12),
+    "vit_large": (1024, 24, 16),
+    "vit_giant2": (1536, 40, 24),
+}
+
+
+class Backbone(Eva):
+    """Built from the config's `student` section."""
+
+    def __init__(self, student: DictConfig) -> None:
+        width, depth, heads = ARCHITECTURES[student.arch]
+        gated = student.ffn_layer != "mlp"
+        super().__init__(
+            patch_size=student.patch_size,
+            embed_dim=width,
+            depth=student.depth or depth,
+            num_heads=heads,
+            num_classes=0,
+            global_pool="token",
+            qkv_bias=student.qkv_bias,
+            swiglu_mlp=gated,
+            swiglu_align_to=8 if gated else 0,
+            mlp_ratio=8 / 3 if gated else 4,
+            drop_path_rate=student.drop_path_rate,
+            init_values=student.layerscale or None,
+            num_reg_tokens=student.num_register_tokens,
+            norm_layer=partial(LayerNorm, eps=1e-5),
+            dynamic_img_size=True,
+            use_abs_pos_emb=False,
+            use_rot_pos_emb=True,
+            rope_type="dinov3",
+            rope_temperature=100,
+            rope_rotate_half=True,
+            rope_rescale_coords=student.rope_rescale_coords if student.rope_rescale_coords != 1 else None,
+        )
+        if student.drop_path_uniform:
+            for block in self.blocks:
+                block.drop_path1 = block.drop_path2 = DropPath(student.drop_path_rate)
+        self.mask_token = nn.Parameter(torch.zeros(1, width))
+        self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN)[:, None, None], persistent=False)
+        self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD)[:, None, None], persistent=False)
+
+    def forward(self, images: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The class token (B, D) and the row-major patch tokens (B, N, D) of RGB (B, 3, H, W) in [0, 1].
+
+        Where the boolean `masks` (B, N) is set, the mask token replaces the patch.
+        """
+        patches = self.patch_embed((images - self.mean) / self.std)
+        if masks is not None:
+            patches = torch.where(masks.view(*patches.shape[:3], 1), self.mask_token, patches)
+        tokens, rope = self._pos_embed(patches)
+        for block in self.blocks:
+            tokens = block(tokens, rope=rope)
+        tokens = self.norm(tokens)
+        return tokens[:, 0], tokens[:, self.num_prefix_tokens :]
