@@ -1,6 +1,9 @@
 """Multi-scale deformable attention."""
 
+from typing import Any
+
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -55,8 +58,7 @@ def reference(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor)
         start, row_weight = first + row * width.int(), weights * row_share
         rows += [start + column for column, _ in columns]
         shares += [row_weight * share for _, share in columns]
-    bags = [torch.stack(parts, 3).flatten(3).flatten(0, 2) for parts in (rows, shares)]
-    output = F.embedding_bag(bags[0], table, per_sample_weights=bags[1], mode="sum")
+    output = _bags(table, *(torch.stack(parts, 3).flatten(3).flatten(0, 2) for parts in (rows, shares)))
     return output.view(batch, heads, locations.shape[1], depth).transpose(1, 2).to(value.dtype)
 
 
@@ -71,3 +73,31 @@ def _neighbours(position: Tensor, size: Tensor) -> list[tuple[Tensor, Tensor]]:
         inside = torch.minimum(index.nan_to_num(0).clamp_(min=0), last)
         pairs.append((inside.int(), share * (inside == index)))
     return pairs
+
+
+def _bags(table: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+    """For each of N bags, the sum of its `rows` (N, n) of `table`, weighted by `shares` (N, n)."""
+    by_scipy = table.is_cpu and table.requires_grad and not torch._dynamo.is_compiling()
+    sums = F.embedding_bag(rows, table.detach() if by_scipy else table, per_sample_weights=shares, mode="sum")
+    return _TableGradient.apply(sums, table, rows, shares.detach()) if by_scipy else sums
+
+
+class _TableGradient(torch.autograd.Function):
+    """Passes the sums on, and gives the table its gradient as a sparse product.
+
+    On a CPU that is several times faster than `embedding_bag`'s own backward pass, which sorts the rows.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, sums: Tensor, table: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, shares)
+        ctx.shape = (len(rows), len(table))
+        return sums.view_as(sums)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        rows, shares = ctx.saved_tensors
+        starts = torch.arange(len(rows) + 1, dtype=rows.dtype) * rows.shape[1]
+        matrix = csr_array((shares.numpy().ravel(), rows.numpy().ravel(), starts.numpy()), ctx.shape)
+        return upstream, torch.from_numpy(matrix.T @ upstream.numpy()), None, None

@@ -40,3 +40,16 @@ def run(program, *arguments, fails=False, **variables):
 def ops_called(profile):
     """The kernels' ops among the events of a torch profiler."""
     return {event.name.split("::")[1] for event in profile.events() if event.name.startswith("shapefirst::")}
+
+
+def _join(rank, work, store, arguments):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+    work(rank, *arguments)
+    torch.distributed.destroy_process_group()
+
+
+def spawn(work, folder, *arguments):
+    """Call `work(rank, *arguments)` on two gloo ranks."""
+    torch.multiprocessing.spawn(_join, (work, folder / "store", arguments), nprocs=2)

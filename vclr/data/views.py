@@ -54,10 +54,10 @@ def depth_view(model_name: str, colormap: str) -> View:
 
 @torch.inference_mode()
 def edge_view(image: Image.Image) -> Image.Image:
-    """Canny edges, white on black, of the size of `image`."""
+    """Canny edges, white on black, of the size of `image`. A wide blur keeps most texture out."""
     from kornia.filters import canny
 
-    _, edges = canny(to_tensor(image)[None].to(default_device()))
+    _, edges = canny(to_tensor(image)[None].to(default_device()), kernel_size=9, sigma=(2.0, 2.0))
     return Image.fromarray(edges[0, 0].mul(255).byte().cpu().numpy())
 
 

@@ -1,0 +1,93 @@
+"""Our trainer's parts against a DINOv2 checkout's own, named by DINOV2_ROOT."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from dino_trainer.config import flatten, load_config
+from dino_trainer.losses import Centering, SinkhornKnopp, dino_losses, ibot_loss, koleo_loss
+from dino_trainer.optimizer import build_optimizer
+from dino_trainer.schedules import schedule_at
+
+pytestmark = pytest.mark.hosts
+
+
+@pytest.fixture(autouse=True)
+def root(monkeypatch):
+    root = Path(os.environ.get("DINOV2_ROOT", "missing"))
+    assert (root / "dinov2" / "loss").is_dir(), "DINOV2_ROOT must name a checkout of facebookresearch/dinov2"
+    monkeypatch.syspath_prepend(root)
+    return root
+
+
+def test_defaults_are_equal_and_its_recipes_load(root):
+    path = root / "dinov2/configs/ssl_default_config.yaml"
+    theirs, ours = flatten(OmegaConf.load(path)), flatten(load_config(None)[0])
+    assert {key for key in theirs.keys() & ours.keys() if theirs[key] != ours[key]} == {
+        "train.dataset_path",
+        "optim.lr",
+    }
+    for recipe in (
+        path,
+        *(path.parent / "train" / f"{name}.yaml" for name in ("vitl16_short", "vitl14", "vitg14")),
+    ):
+        assert load_config(recipe)[0].train.dataset_path == OmegaConf.load(recipe).train.dataset_path
+
+
+def test_losses_are_equal():
+    losses = import_module("dinov2.loss")
+    theirs, ours = losses.DINOLoss(16), Centering(16)
+    for _ in range(3):
+        logits = 0.2 * torch.randn(8, 16)
+        labels = ours(logits, 0.05)
+        torch.testing.assert_close(labels, theirs.softmax_center_teacher(logits, 0.05))
+        theirs.update_center(logits)
+    torch.testing.assert_close(SinkhornKnopp()(logits, 0.05), theirs.sinkhorn_knopp_teacher(logits, 0.05))
+
+    student, teacher = torch.randn(5, 4, 16), labels.view(2, 4, 16)
+    expected = (
+        2 * theirs([student[:2].flatten(0, 1)], [teacher.flip(0).flatten(0, 1)]),
+        theirs(student[2:], teacher),
+    )
+    torch.testing.assert_close(
+        dino_losses(student, teacher), tuple(value / (2 + 3 * 2) for value in expected)
+    )
+    masks = torch.tensor([[1] * 5 + [0], [0] * 6, [0, 1] * 3]).bool()
+    expected = losses.iBOTPatchLoss(16).forward_masked(logits, labels, masks)
+    torch.testing.assert_close(ibot_loss(logits, labels, masks.nonzero()[:, 0], masks), expected)
+    torch.testing.assert_close(koleo_loss(logits), losses.KoLeoLoss()(logits))
+
+
+def test_schedules_are_equal():
+    scheduler = import_module("dinov2.utils.utils").CosineScheduler
+    config, _ = load_config(None, ["train.OFFICIAL_EPOCH_LENGTH=3"])
+    expected = {
+        "lr": scheduler(config.optim.lr, 1e-6, 300, warmup_iters=30),
+        "wd": scheduler(0.04, 0.4, 300),
+        "mom": scheduler(0.992, 1, 300),
+        "teacher_temp": scheduler(0.07, 0.07, 90, warmup_iters=90, start_warmup_value=0.04),
+    }
+    for name, values in expected.items():
+        assert [getattr(schedule_at(config, step), name) for step in range(300)] == pytest.approx(
+            [values[step] for step in range(300)]
+        )
+
+
+def test_parameter_groups_are_equal():
+    grouped = import_module("dinov2.utils.param_groups").get_params_groups_with_decay
+    config, registry = load_config(
+        None, ["student.arch=vit_tiny", "student.depth=3", "dino.head_n_prototypes=8"]
+    )
+    student = registry.meta_architectures["SSLMetaArch"](config, registry).student
+    groups = build_optimizer(student, config.optim).param_groups
+    ours = {id(parameter): group for group in groups for parameter in group["params"]}
+    for theirs in (group for part in student.values() for group in grouped(part, 0.9, 0.2)):
+        group = ours[id(theirs["params"])]
+        assert group["lr_scale"] == pytest.approx(theirs["lr_multiplier"]), theirs["name"]
+        assert group["is_last_layer"] == theirs["is_last_layer"]
+        # timm keeps the query and value biases apart, under names that DINOv2 would not take for biases.
+        assert group["decays"] == (theirs["wd_multiplier"] == 1 and not theirs["name"].endswith("_bias"))

@@ -1,0 +1,98 @@
+"""MMDetection's own tools, unedited, with torch's safe loading left on."""
+
+import re
+import shutil
+from pathlib import Path
+
+import mmdet
+import pytest
+import torch
+from mmdet.apis import inference_detector, init_detector
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from mmdet_vclr import export_detector, load_detector
+from shapefirst.files import read_json, write_json
+from tests.helpers import run
+from tests.mmdet.conftest import CONFIGS
+
+TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"
+
+
+def recalls(log):
+    return dict(re.findall(r"novel/(\w+/AR@\d+): ([\d.]+)", log))
+
+
+def test_prepare_train_resume_and_test_on_real_images(data, tmp_path):
+    root, work = tmp_path / "train2017" / "coco", tmp_path / "work"
+    for split in ("train2017", "val2017"):
+        coco = read_json(data / f"coco/annotations/instances_{split}.json")
+        coco["images"] = sorted(coco["images"], key=lambda image: image["id"])[:6]
+        ids = {image["id"] for image in coco["images"]}
+        coco["annotations"] = [item for item in coco["annotations"] if item["image_id"] in ids]
+        write_json(root / f"annotations/instances_{split}.json", coco)
+        (root / split).mkdir()
+        for image in coco["images"]:
+            shutil.copy(data / "coco" / split / image["file_name"], root / split)
+    run("vclr", "views", root / "train2017", "--kind", "edge", "--out", tmp_path / "edge")
+    run("vclr", "propose", root / "train2017", "--size", 224, "--out", tmp_path / "proposals.json")
+
+    def tool(name, *arguments, steps=0):
+        options = [f"train_cfg.max_iters={steps}", f"train_dataloader.dataset.views=[{tmp_path / 'edge'}]"]
+        options += ["param_scheduler.1.end=4", "default_hooks.logger.interval=1"]
+        command = TOOLS / name, CONFIGS / "vclr_dino_r18_small.py", *arguments, "--work-dir", work
+        return run("python", *command, "--cfg-options", *options, COCO_ROOT=root, VCLR_PREPARED=tmp_path)
+
+    assert float(re.findall(r" loss_obj: ([\d.]+)", tool("train.py", steps=2))[-1]) > 0
+    resumed = tool("train.py", "--resume", steps=4)
+    assert re.findall(r"Iter\(train\) \[(\d)/4\]", resumed) == ["3", "4"]
+    assert recalls(tool("test.py", work / "iter_4.pth")) == recalls(resumed)
+    assert float(recalls(resumed)["bbox/AR@100"]) > 0 and "segm/AR@100" in recalls(resumed)
+
+
+class Snapshots(Hook):
+    priority = "LOWEST"
+
+    def __init__(self):
+        self.states = []
+
+    def before_train(self, runner):
+        self.after_train_iter(runner)
+
+    def after_train_iter(self, runner, **_):
+        self.states.append({name: value.clone() for name, value in runner.model.state_dict().items()})
+
+
+def train(config, steps, resume=False):
+    config.merge_from_dict({"train_cfg.max_iters": steps, "resume": resume, "log_level": "ERROR"})
+    runner, snapshots = Runner.from_cfg(config), Snapshots()
+    runner.register_hook(snapshots)
+    runner.train()
+    return snapshots.states
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(config, scenes, tmp_path):
+    config.work_dir, config.optim_wrapper.accumulative_counts = str(tmp_path), 2
+    config.param_scheduler = [dict(type="MultiStepLR", by_epoch=False, milestones=[3])]
+    start, waiting, stepped = train(config, 2)
+    teacher, student = (f"{branch}.detector.level_embed" for branch in ("teacher", "student"))
+    assert torch.equal(start[teacher], start[student]) and torch.equal(waiting[teacher], start[teacher])
+    assert not torch.equal(stepped[teacher], start[teacher])
+    torch.testing.assert_close(
+        stepped[teacher], 0.95 * start[teacher] + 0.05 * stepped[student], atol=1e-6, rtol=0
+    )
+    torch.testing.assert_close(train(config, 4, resume=True)[0], stepped, atol=0, rtol=0)
+    checkpoint = tmp_path / "iter_4.pth"
+    assert torch.load(checkpoint, weights_only=True)["optimizer"]["param_groups"][-1]["lr"] == pytest.approx(
+        4e-5
+    )
+
+    export_detector(checkpoint, tmp_path / "model.safetensors")
+    models = (
+        load_detector(tmp_path / "model.safetensors"),
+        init_detector(config, str(checkpoint), device="cpu"),
+    )
+    found = [inference_detector(model, str(scenes / "val/0000.png")).pred_instances for model in models]
+    assert len(found[0]) > 0
+    torch.testing.assert_close(*(some.to_dict() for some in found))
