@@ -99,12 +99,14 @@ def _render_field(batch: int, rows: int, columns: int, tile: int, segments: int)
 
 _LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]  # of 800 × 1333 pixels
 
-# "empty" has no work at all, and "bare" has images but nothing in them. "odd" fills no block evenly.
+# "empty" has no work at all, and "bare" has images but nothing in them. "unit" has sizes of 1, for which
+# Triton compiles kernels of their own, and "odd" fills no block evenly.
 # "small" is a batch for a CPU, and "paper" one for a GPU at the papers' sizes.
 _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     _matching_cost: dict(
         empty=(2, 0, 9, 3),
         bare=(2, 2, 9, 0),
+        unit=(1, 1, 1, 1),
         odd=(2, 3, 301, 11),
         small=(8, 2, 1500, 20),
         paper=(8, 2, 1500, 20),
@@ -112,28 +114,38 @@ _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     _linear_assignment: dict(
         empty=(2, 0, 9, 3),
         bare=(2, 2, 9, 0),
+        unit=(1, 1, 1, 1),
         odd=(2, 3, 13, 17),
         small=(8, 2, 1500, 20),
         paper=(8, 2, 1500, 20),
     ),
     _point_mask_loss: dict(
         empty=(0, 2, 20, 30, 9),
+        unit=(1, 1, 1, 1, 1),
         odd=(3, 2, 37, 53, 601),
         small=(30, 7, 480, 640, 12544),
         paper=(40, 7, 800, 1333, 12544),
     ),
     _deformable_attention: dict(
         empty=(2, [(3, 4)], 0, 2, 4, 2),
+        unit=(1, [(1, 1)], 1, 1, 1, 1),
         odd=(2, [(5, 7), (3, 4), (1, 2)], 37, 3, 20, 3),
         small=(2, [(60, 80), (30, 40), (15, 20), (8, 10)], None, 8, 32, 4),
         paper=(2, _LEVELS, None, 8, 32, 4),
     ),
-    _level_lines: dict(empty=(0, 8, 8), odd=(2, 37, 53), small=(8, 256, 256), paper=(128, 256, 256)),
-    _read_field: dict(empty=(0, 32), odd=(75, 21), small=(8 * 128 * 128, 32), paper=(128 * 128 * 128, 32)),
-    _soft_bin_cross_entropy: dict(empty=(0, 32), odd=(75, 21), small=(40960, 32), paper=(327680, 32)),
+    _level_lines: dict(
+        empty=(0, 8, 8), unit=(1, 1, 1), odd=(2, 37, 53), small=(8, 256, 256), paper=(128, 256, 256)
+    ),
+    _read_field: dict(
+        empty=(0, 32), unit=(1, 1), odd=(75, 21), small=(8 * 128 * 128, 32), paper=(128 * 128 * 128, 32)
+    ),
+    _soft_bin_cross_entropy: dict(
+        empty=(0, 32), unit=(1, 1), odd=(75, 21), small=(40960, 32), paper=(327680, 32)
+    ),
     _snap_chords: dict(
         empty=(0, 4, 4, 5),
         bare=(2, 4, 4, 0),
+        unit=(1, 1, 1, 1),
         odd=(3, 19, 29, 13),
         small=(8, 128, 128, 512),
         paper=(128, 128, 128, 512),
@@ -141,6 +153,7 @@ _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     _vote_pairs: dict(
         empty=(0, 9, 5, 4),
         bare=(2, 0, 5, 4),
+        unit=(1, 1, 1, 1),
         odd=(2, 1101, 37, 101),
         small=(8, 16384, 512, 4096),
         paper=(128, 16384, 512, 4096),
@@ -148,6 +161,7 @@ _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     _acontrario_scores: dict(
         empty=(0, 9, 9, 3),
         bare=(2, 9, 9, 0),
+        unit=(1, 1, 1, 1),
         odd=(3, 29, 37, 45),
         small=(8, 256, 256, 4096),
         paper=(128, 256, 256, 4096),
@@ -155,6 +169,7 @@ _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     _render_field: dict(
         empty=(0, 2, 2, 4, 3),
         bare=(2, 2, 2, 4, 0),
+        unit=(1, 1, 1, 1, 1),
         odd=(3, 3, 7, 7, 9),
         small=(8, 16, 16, 8, 80),
         paper=(128, 16, 16, 8, 80),
@@ -166,7 +181,9 @@ OPS = tuple(_BUILDERS)
 
 def edge_cases() -> list[tuple[str, str]]:
     """The (op, size) pairs that are quick enough for Triton's interpreter."""
-    return [(op, size) for op in OPS for size in ("empty", "bare", "odd") if size in _SIZES[_BUILDERS[op]]]
+    return [
+        (op, size) for op in OPS for size in ("empty", "bare", "unit", "odd") if size in _SIZES[_BUILDERS[op]]
+    ]
 
 
 def make_case(op: str, size: str, device: str = "cpu") -> Case:

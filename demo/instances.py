@@ -1,11 +1,13 @@
 """v-CLR on rendered scenes, through MMDetection's own train tool."""
 
 import json
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import mmdet
 import numpy as np
+import torch
 from mmdet.apis import inference_detector
 from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
@@ -17,6 +19,7 @@ from mmdet_vclr import export_detector, load_detector
 from shapefirst.images import read_image, write_image
 
 SIZE, TRAIN_SCENES, VAL_SCENES, SHOWN = 128, 300, 60, 6
+RECIPE = "vclr_dino_r18_scenes.py"
 MIN_SCORE = 0.45  # of the masks in the picture
 PALETTE = ["#ff2d55", "#00e5ff", "#ffea00", "#76ff03", "#e040fb", "#ff9100", "#2979ff", "#ffffff"]
 
@@ -44,27 +47,32 @@ def train_vclr(out: Path, work: Path) -> dict[str, Any]:
         log,
         "python",
         tool,
-        CONFIGS / "mmdet" / "vclr_dino_r18_scenes.py",
+        CONFIGS / "mmdet" / RECIPE,
         "--work-dir",
         folder,
         SCENES_ROOT=str(scenes),
     )
 
-    export_detector(Path((folder / "last_checkpoint").read_text()), out / "vclr.safetensors")
+    export_detector(folder / RECIPE, Path((folder / "last_checkpoint").read_text()), out / "vclr.safetensors")
     model = load_detector(out / "vclr.safetensors")
     paths = sorted((scenes / "val").iterdir())[:SHOWN]
     pictures = [read_image(path) for path in paths] + [_overlay(model, path) for path in paths]
     write_image(out / "vclr_masks.png", sheet(pictures, SHOWN, 2 * SIZE))
 
     (scalars,) = folder.glob("*/vis_data/scalars.json")
-    last = json.loads(scalars.read_text().splitlines()[-1])
-    return {"steps": last["step"], **{key: value for key, value in last.items() if key.startswith("novel/")}}
+    *_, trained, tested = map(json.loads, scalars.read_text().splitlines())
+    recall = {key: value for key, value in tested.items() if key.startswith("novel/")}
+    return {"steps": trained["step"], **recall}
 
 
 def _overlay(model: Any, path: Path) -> Image.Image:
-    """The scene in grey at twice its size, with each confident mask in a colour of its own."""
+    """The scene in grey at twice its size, with the confident masks that repeat no better one."""
     image = read_image(path).resize((2 * SIZE, 2 * SIZE), Image.Resampling.BICUBIC)
     found = inference_detector(model, np.asarray(image)[..., ::-1]).pred_instances
-    masks = found.masks[found.scores > MIN_SCORE][: len(PALETTE)]
-    grey = pil_to_tensor(image.convert("L").convert("RGB"))
-    return to_pil_image(draw_segmentation_masks(grey, masks, 0.6, PALETTE[: len(masks)]))
+    picture, colours = pil_to_tensor(image.convert("L").convert("RGB")), cycle(PALETTE)
+    taken = torch.zeros(image.height, image.width, dtype=torch.bool)
+    for mask in found.masks[found.scores > MIN_SCORE]:
+        if (mask & taken).sum() < 0.3 * mask.sum():
+            picture = draw_segmentation_masks(picture, mask & ~taken, 0.6, next(colours))
+            taken |= mask
+    return to_pil_image(picture)

@@ -1,5 +1,6 @@
 """The choice between an op's Triton kernel and its PyTorch reference."""
 
+import importlib.metadata
 import importlib.util
 import os
 import warnings
@@ -19,6 +20,9 @@ def _obstacle() -> str | None:
         return f"they need torch 2.4 or later, and this is {torch.__version__}"
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
+    for found in importlib.metadata.distributions(name="triton"):
+        if [int(part) for part in found.version.split(".")[:2]] < [3, 6]:
+            return f"they need Triton 3.6 or later, and this is {found.version}"
     return None
 
 

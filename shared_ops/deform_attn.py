@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from shared_ops.backend import backend_for
 from shared_ops.tensors import check_floating, check_integer, check_shapes, precise
 
+_is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)  # torch 2.1 lacks it
+
 
 def deformable_attention(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
     """Sum bilinear samples of L feature levels, for each query and head.
@@ -32,7 +34,7 @@ def deformable_attention(value: Tensor, shapes: Tensor, locations: Tensor, weigh
     )
     check_floating(value=value, locations=locations, weights=weights)
     check_integer(shapes=shapes)
-    if not shapes.is_cuda and not torch._dynamo.is_compiling() and shapes.prod(1).sum() != sizes["S"]:
+    if not shapes.is_cuda and not _is_compiling() and shapes.prod(1).sum() != sizes["S"]:
         raise ValueError(f"the levels {shapes.tolist()} do not add up to the {sizes['S']} tokens of value")
     if backend_for(value) == "triton":
         from shared_ops.kernels.deform_attn import op
@@ -77,7 +79,7 @@ def _neighbours(position: Tensor, size: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 def _bags(table: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
     """For each of N bags, the sum of its `rows` (N, n) of `table`, weighted by `shares` (N, n)."""
-    by_scipy = table.is_cpu and table.requires_grad and not torch._dynamo.is_compiling()
+    by_scipy = table.is_cpu and table.requires_grad and not _is_compiling()
     sums = F.embedding_bag(rows, table.detach() if by_scipy else table, per_sample_weights=shares, mode="sum")
     return _TableGradient.apply(sums, table, rows, shares.detach()) if by_scipy else sums
 

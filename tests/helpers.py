@@ -53,3 +53,9 @@ def _join(rank, work, store, arguments):
 def spawn(work, folder, *arguments):
     """Call `work(rank, *arguments)` on two gloo ranks."""
     torch.multiprocessing.spawn(_join, (work, folder / "store", arguments), nprocs=2)
+
+
+def snippet(page, heading):
+    """The first block of Python under a heading of a page of the docs."""
+    section = (ROOT / "docs" / page).read_text(encoding="utf-8").split(heading)[1]
+    return section.split("```python\n")[1].split("```")[0]

@@ -21,9 +21,9 @@ class Instances(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class PostProcessor:
-    """Rescore by mask quality, keep the `top` best, then suppress boxes that overlap above `nms_iou`."""
+    """Rescore by mask quality, keep the `max_per_img` best, then apply box NMS at `nms_iou`."""
 
-    top: int = 300
+    max_per_img: int = 300
     nms_iou: float = 0.7
 
     def __call__(
@@ -48,7 +48,7 @@ class PostProcessor:
         visible = masks[:, :rows, :columns].float()
         inside = visible > 0
         quality = visible.sigmoid().mul_(inside).sum((1, 2)) / inside.sum((1, 2)).clamp(min=1)
-        scores, best = (logits.float().sigmoid() * quality).sqrt().topk(min(self.top, len(logits)))
+        scores, best = (logits.float().sigmoid() * quality).sqrt().topk(min(self.max_per_img, len(logits)))
 
         height, width = size
         corners = box_convert(boxes[best].float(), "cxcywh", "xyxy") * scores.new_tensor([width, height] * 2)

@@ -2,5 +2,5 @@
 
 _base_ = ["./vclr_dino_r50_voc.py"]
 
-_base_.model.detector.pop("dn_cfg")
-model = dict(detector=dict(type="DeformableDETR", bbox_head=dict(type="DeformableDETRHead")))
+_base_.model.pop("dn_cfg")
+model = dict(detector="DeformableDETR", bbox_head=dict(type="DeformableDETRHead"))

@@ -7,12 +7,10 @@ known = ["red metal"]
 
 # The objects are small, so the levels start at stride 4.
 model = dict(
-    detector=dict(
-        num_queries=30,
-        backbone=dict(num_stages=3, strides=(1, 2, 2), dilations=(1, 1, 1), out_indices=(0, 1, 2)),
-        neck=dict(in_channels=[64, 128, 256]),
-        dn_cfg=dict(group_cfg=dict(num_dn_queries=10)),
-    ),
+    num_queries=30,
+    backbone=dict(num_stages=3, strides=(1, 2, 2), dilations=(1, 1, 1), out_indices=(0, 1, 2)),
+    neck=dict(in_channels=[64, 128, 256]),
+    dn_cfg=dict(group_cfg=dict(num_dn_queries=10)),
     criterion=dict(points=dict(count=1024)),
 )
 
@@ -38,5 +36,5 @@ val_evaluator = dict(ann_file=f"{scenes}/val.json", known=known)
 test_dataloader = val_dataloader
 test_evaluator = val_evaluator
 
-train_cfg = dict(max_iters=600, val_interval=600)
+train_cfg = dict(max_iters=900, val_interval=900)
 default_hooks = dict(logger=dict(interval=50))

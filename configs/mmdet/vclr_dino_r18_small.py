@@ -4,14 +4,12 @@ _base_ = ["./vclr_dino_r50_voc.py"]
 
 ffn = dict(feedforward_channels=512)
 model = dict(
-    detector=dict(
-        num_queries=100,
-        backbone=dict(depth=18, frozen_stages=1, init_cfg=dict(checkpoint="timm://resnet18.a1_in1k")),
-        neck=dict(in_channels=[128, 256, 512]),
-        encoder=dict(num_layers=1, layer_cfg=dict(ffn_cfg=ffn)),
-        decoder=dict(num_layers=2, layer_cfg=dict(ffn_cfg=ffn)),
-        dn_cfg=dict(group_cfg=dict(num_dn_queries=20)),
-    ),
+    num_queries=100,
+    backbone=dict(depth=18, frozen_stages=1, init_cfg=dict(checkpoint="timm://resnet18.a1_in1k")),
+    neck=dict(in_channels=[128, 256, 512]),
+    encoder=dict(num_layers=1, layer_cfg=dict(ffn_cfg=ffn)),
+    decoder=dict(num_layers=2, layer_cfg=dict(ffn_cfg=ffn)),
+    dn_cfg=dict(group_cfg=dict(num_dn_queries=20)),
     mask_head=dict(type="LeanMaskHead", channels=64),
     criterion=dict(points=dict(count=2048)),
 )

@@ -21,50 +21,48 @@ model = dict(
         std=[58.395, 57.12, 57.375],
         bgr_to_rgb=True,
     ),
-    detector=dict(
-        type="DINO",
-        num_queries=1500,
-        with_box_refine=True,
-        as_two_stage=True,
-        backbone=dict(
-            type="ResNet",
-            depth=50,
-            out_indices=(1, 2, 3),
-            frozen_stages=0,  # release: the stem alone
-            norm_cfg=dict(type="BN", requires_grad=False),
-            norm_eval=True,
-            init_cfg=dict(type="Pretrained", checkpoint="torchvision://resnet50"),
-        ),
-        neck=dict(
-            type="ChannelMapper",
-            in_channels=[512, 1024, 2048],
-            out_channels=256,
-            kernel_size=1,
-            num_outs=4,
-            act_cfg=None,
-            norm_cfg=dict(type="GN", num_groups=32),
-        ),
-        positional_encoding=dict(num_feats=128, normalize=True, offset=-0.5, temperature=10000),  # release
-        encoder=dict(num_layers=6, layer_cfg=dict(self_attn_cfg=attention, ffn_cfg=ffn)),
-        decoder=dict(
-            num_layers=6,
-            return_intermediate=True,
-            post_norm_cfg=None,
-            layer_cfg=dict(
-                self_attn_cfg=dict(embed_dims=256, num_heads=8, dropout=0.0),
-                cross_attn_cfg=attention,
-                ffn_cfg=ffn,
-            ),
-        ),
-        bbox_head=dict(type="DINOHead", num_classes=1, loss_cls=dict(type="FocalLoss", use_sigmoid=True)),
-        # The host counts positives alone, so 150 are the paper's 300 denoising queries.
-        dn_cfg=dict(label_noise_scale=0.5, box_noise_scale=1.0, group_cfg=dict(num_dn_queries=150)),
+    detector="DINO",
+    num_queries=1500,
+    with_box_refine=True,
+    as_two_stage=True,
+    backbone=dict(
+        type="ResNet",
+        depth=50,
+        out_indices=(1, 2, 3),
+        frozen_stages=0,  # release: the stem alone
+        norm_cfg=dict(type="BN", requires_grad=False),
+        norm_eval=True,
+        init_cfg=dict(type="Pretrained", checkpoint="torchvision://resnet50"),
     ),
+    neck=dict(
+        type="ChannelMapper",
+        in_channels=[512, 1024, 2048],
+        out_channels=256,
+        kernel_size=1,
+        num_outs=4,
+        act_cfg=None,
+        norm_cfg=dict(type="GN", num_groups=32),
+    ),
+    positional_encoding=dict(num_feats=128, normalize=True, offset=-0.5, temperature=10000),  # release
+    encoder=dict(num_layers=6, layer_cfg=dict(self_attn_cfg=attention, ffn_cfg=ffn)),
+    decoder=dict(
+        num_layers=6,
+        return_intermediate=True,
+        post_norm_cfg=None,
+        layer_cfg=dict(
+            self_attn_cfg=dict(embed_dims=256, num_heads=8, dropout=0.0),
+            cross_attn_cfg=attention,
+            ffn_cfg=ffn,
+        ),
+    ),
+    bbox_head=dict(type="DINOHead", num_classes=1, loss_cls=dict(type="FocalLoss", use_sigmoid=True)),
+    # The host counts positives alone, so 150 are the paper's 300 denoising queries.
+    dn_cfg=dict(label_noise_scale=0.5, box_noise_scale=1.0, group_cfg=dict(num_dn_queries=150)),
     mask_head=dict(type="WideMaskHead"),
     criterion=dict(
         type="VCLRCriterion", gt_weight=1.0, obj_weight=1.0, sim_weight=1.0, matcher=dict(pair_iou=0.5)
     ),
-    test_cfg=dict(top=300, nms_iou=0.7),  # release
+    test_cfg=dict(max_per_img=300, nms_iou=0.7),  # release
 )
 custom_hooks = [dict(type="VCLRTeacherHook", momentum=0.999), dict(type="PlainCheckpointHook")]
 

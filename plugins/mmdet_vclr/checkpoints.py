@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from mmdet.registry import HOOKS, MODELS
-from mmengine import Config, DefaultScope
+from mmengine import Config
 from mmengine.hooks import Hook
+from mmengine.registry import init_default_scope
 from mmengine.runner import CheckpointLoader, Runner
 from torch import Tensor
 
 from mmdet_vclr.detector import VCLR
+from shapefirst.errors import InputError
 from shapefirst.weights import load_weights, save_weights
 
 KIND = "vclr-mmdet"
@@ -50,16 +52,18 @@ def load_from_timm(filename: str, map_location: Any = None) -> dict[str, Tensor]
     return timm.create_model(filename.removeprefix("timm://"), pretrained=True, num_classes=0).state_dict()
 
 
-def export_detector(checkpoint: Path, out: Path) -> None:
+def export_detector(config_file: Path, checkpoint: Path, out: Path) -> None:
     """Write the predicting branch of a training checkpoint, with its config, as safetensors."""
     saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    config = Config.fromstring(saved["meta"]["cfg"], ".py").to_dict()
+    config = Config.fromfile(config_file).to_dict()
     prefix = config["model"].get("predict_with", "teacher") + "."
     tensors = {
         key.removeprefix(prefix): value
         for key, value in saved["state_dict"].items()
         if key.startswith(prefix)
     }
+    if not tensors:
+        raise InputError(f"{checkpoint} has no {prefix}* tensors, so it is no checkpoint of a VCLR model")
     pipeline = config["test_dataloader"]["dataset"]["pipeline"]
     model = {"model": config["model"], "test_dataloader": {"dataset": {"pipeline": pipeline}}}
     save_weights(out, KIND, model, tensors)
@@ -69,7 +73,7 @@ def load_detector(path: Path) -> VCLR:
     """The model that `export_detector` wrote, on the CPU and ready for `mmdet.apis.inference_detector`."""
     stored, tensors = load_weights(path, KIND)
     config = Config(_tupled_scales(stored))
-    DefaultScope.get_instance("mmdet_vclr", scope_name="mmdet")
+    init_default_scope("mmdet")
     model = MODELS.build(config.model)
     for branch in (model.student, model.teacher):
         branch.load_state_dict(tensors)

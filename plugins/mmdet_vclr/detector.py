@@ -8,6 +8,7 @@ import torch
 from mmdet.models.detectors import BaseDetector
 from mmdet.registry import HOOKS, MODELS
 from mmdet.structures import DetDataSample, SampleList
+from mmengine import ConfigDict
 from mmengine.hooks import Hook
 from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
@@ -27,8 +28,8 @@ class VCLR(BaseDetector):
     """A student that trains on views, and its EMA teacher that sees the natural image and predicts.
 
     Args:
-        detector: the config of MMDetection's `DINO` or `DeformableDETR`, with one class. Its own losses
-            and assigner are not used.
+        detector: MMDetection's "DINO" or "DeformableDETR". It is built from `arguments`, which are those
+            of its own configs, with one class. Its losses and its assigner are not used.
         mask_head: of type `WideMaskHead` or `LeanMaskHead`.
         criterion: of type `VCLRCriterion`.
         sim_layers: on how many of the last decoder layers L_sim acts; 0 turns it off.
@@ -39,18 +40,19 @@ class VCLR(BaseDetector):
     def __init__(
         self,
         *,
-        detector: Mapping[str, Any],
+        detector: str,
         mask_head: Mapping[str, Any],
         criterion: Mapping[str, Any],
         data_preprocessor: Mapping[str, Any],
         sim_layers: int = 1,
         predict_with: str = "teacher",
         test_cfg: Mapping[str, Any] | None = None,
+        **arguments: Any,
     ) -> None:
         super().__init__(data_preprocessor=data_preprocessor)
         if predict_with not in ("teacher", "student"):
             raise ValueError(f"predict_with must be 'teacher' or 'student', not {predict_with!r}")
-        self.student = Branch(detector, mask_head)
+        self.student = Branch(ConfigDict(type=detector, **arguments), mask_head)
         if not 0 <= sim_layers <= (depth := self.student.detector.decoder.num_layers):
             raise ValueError(f"sim_layers must be from 0 to the {depth} decoder layers, not {sim_layers}")
         use_shared_attention(self.student)

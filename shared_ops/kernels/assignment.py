@@ -78,7 +78,7 @@ def op(cost: Tensor, counts: Tensor) -> Tensor:
     problems, rows, columns = cost.shape
     size = max(block(max(rows, columns)), 32)
     grid = (problems if cost.numel() else 0,)
-    warps = min(max(size // 512, 1), 32)
+    warps = min(max(size // 256, 1), 32)
     launch(assignment_kernel, grid, cost, counts, assigned, rows, columns, size, num_warps=warps)
     return assigned
 

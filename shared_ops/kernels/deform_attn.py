@@ -21,14 +21,10 @@ def _tile(
     """This program's (image, query, head) items, its channels, and where its head starts in `value`."""
     blocks = tl.cdiv(Q, QUERIES)
     head = tl.program_id(0) % H
-    query = (tl.program_id(0) // H % blocks * QUERIES + tl.arange(0, QUERIES))[:, None]
+    query = tl.program_id(0) // H % blocks * QUERIES + tl.arange(0, QUERIES)
     image = (tl.program_id(0) // H // blocks).to(tl.int64)
-    return (
-        (image * Q + query) * H + head,
-        query < Q,
-        tl.arange(0, CHANNELS)[None, :],
-        (image * S * H + head) * D,
-    )
+    item, channel = (image * Q + query) * H + head, tl.arange(0, CHANNELS)[None, :]
+    return item, query < Q, channel, (image * S * H + head) * D
 
 
 @triton.jit
@@ -59,11 +55,11 @@ def forward_kernel(
             )
             for corner in tl.static_range(4):
                 offset, exists, share_x, share_y = neighbour(x0, y0, fx, fy, height, width, corner)
-                place = (start + offset) * (H * D) + channel
-                pixel = load_float(value + origin + place, fits & exists & (channel < D))
-                total += weight * share_x * share_y * pixel
+                place = ((start + offset) * (H * D))[:, None] + channel
+                pixel = load_float(value + origin + place, (fits & exists)[:, None] & (channel < D))
+                total += (weight * share_x * share_y)[:, None] * pixel
         start += height * width
-    tl.store(output + item * D + channel, total, mask=live & (channel < D))
+    tl.store(output + item[:, None] * D + channel, total, mask=live[:, None] & (channel < D))
 
 
 @triton.jit(do_not_specialize=["S", "Q"])
@@ -74,7 +70,7 @@ def backward_kernel(
     CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     item, live, channel, origin = _tile(S, Q, H, D, QUERIES, CHANNELS)
-    slope = load_float(upstream + item * D + channel, live & (channel < D))
+    slope = load_float(upstream + item[:, None] * D + channel, live[:, None] & (channel < D))
     start = 0
     for level in range(L):
         height, width = tl.load(shapes + 2 * level).to(tl.int32), tl.load(shapes + 2 * level + 1).to(tl.int32)
@@ -82,24 +78,20 @@ def backward_kernel(
         for point in range(P):
             slot = (item * L + level) * P + point
             x0, y0, fx, fy, weight = _point(locations, weights, slot, live, height, width)
-            sample, by_x, by_y = tl.zeros_like(slope), tl.zeros_like(slope), tl.zeros_like(slope)
+            by_weight, by_x, by_y = tl.zeros_like(weight), tl.zeros_like(weight), tl.zeros_like(weight)
             for corner in tl.static_range(4):
                 offset, exists, share_x, share_y = neighbour(x0, y0, fx, fy, height, width, corner)
-                place, inside = (start + offset) * (H * D) + channel, fits & exists & (channel < D)
-                pixel = load_float(value + origin + place, inside)
-                sample += share_x * share_y * pixel
-                by_x += (corner % 2 * 2 - 1) * share_y * pixel
-                by_y += (corner // 2 * 2 - 1) * share_x * pixel
-                tl.atomic_add(d_value + origin + place, weight * share_x * share_y * slope, inside, "relaxed")
-            tl.store(d_weights + slot, tl.sum(sample * slope, 1, keep_dims=True), mask=live)
-            tl.store(
-                d_locations + slot * 2, weight * width * tl.sum(by_x * slope, 1, keep_dims=True), mask=live
-            )
-            tl.store(
-                d_locations + slot * 2 + 1,
-                weight * height * tl.sum(by_y * slope, 1, keep_dims=True),
-                mask=live,
-            )
+                place = ((start + offset) * (H * D))[:, None] + channel
+                inside = (fits & exists)[:, None] & (channel < D)
+                agreement = tl.sum(load_float(value + origin + place, inside) * slope, 1)
+                by_weight += share_x * share_y * agreement
+                by_x += (corner % 2 * 2 - 1) * share_y * agreement
+                by_y += (corner // 2 * 2 - 1) * share_x * agreement
+                share = (weight * share_x * share_y)[:, None]
+                tl.atomic_add(d_value + origin + place, share * slope, inside, "relaxed")
+            tl.store(d_weights + slot, by_weight, mask=live)
+            tl.store(d_locations + slot * 2, weight * width * by_x, mask=live)
+            tl.store(d_locations + slot * 2 + 1, weight * height * by_y, mask=live)
         start += height * width
 
 

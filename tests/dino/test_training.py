@@ -9,7 +9,7 @@ from dino_trainer.loop import Trainer, train
 from shapefirst.errors import InputError
 from shapefirst.files import read_json
 from tests.dino.conftest import TINY
-from tests.helpers import run
+from tests.helpers import run, snippet
 
 
 def saved(folder, step):
@@ -64,8 +64,10 @@ def test_the_command_writes_dinov2s_files_and_weights_that_find_lines(overrides,
     assert len(list((tmp_path / "pictures").iterdir())) == 5
 
 
-def test_a_mistake_ends_with_a_message():
-    assert "train.dataset_path is not set" in run("dino-trainer", "train", "--config-file", TINY, fails=True)
+def test_a_mistake_ends_with_a_message(tmp_path):
+    assert "train.dataset_path is not set" in run(
+        "dino-trainer", "train", "--output-dir", tmp_path, "--config-file", TINY, fails=True
+    )
 
 
 @pytest.mark.parametrize("centering", ["centering", "sinkhorn_knopp"])
@@ -134,3 +136,11 @@ def test_last_layers_wait_and_the_teacher_follows(configure):
     }
     expected = {name: momentum * before[name] + (1 - momentum) * after[name] for name in after}
     torch.testing.assert_close(dict(trainer.model.teacher.state_dict()), expected, rtol=0, atol=2e-7)
+
+
+def test_the_docs_example_loads_the_exported_backbone(configure, tmp_path, monkeypatch):
+    train(*configure("optim.epochs=1"))
+    monkeypatch.chdir(tmp_path / "out/eval/training_1")
+    names = {}
+    exec(snippet("pretraining.md", "## Use the backbone"), names)
+    assert names["patch_tokens"].shape == (1, 256, 192)

@@ -10,7 +10,7 @@ from mmengine.dataset import pseudo_collate
 from torch.nn.parallel import DistributedDataParallel
 
 from mmdet_vclr.attention import use_shared_attention
-from tests.helpers import BACKENDS, backend, ops_called, spawn
+from tests.helpers import BACKENDS, backend, ops_called, snippet, spawn
 from tests.mmdet.conftest import CONFIGS
 
 DETECTORS = ["DINO", "two-stage", "one-stage"]
@@ -18,10 +18,10 @@ DETECTORS = ["DINO", "two-stage", "one-stage"]
 
 def build(config, detector="DINO"):
     if detector != "DINO":
-        config.model.detector.pop("dn_cfg")
+        config.model.pop("dn_cfg")
         two = detector == "two-stage"
-        config.model.detector.update(type="DeformableDETR", as_two_stage=two, with_box_refine=two)
-        config.model.detector.bbox_head.type = "DeformableDETRHead"
+        config.model.update(detector="DeformableDETR", as_two_stage=two, with_box_refine=two)
+        config.model.bbox_head.type = "DeformableDETRHead"
     model = MODELS.build(copy.deepcopy(config.model))
     model.init_weights()
     model.update_teacher(0)
@@ -76,7 +76,7 @@ def test_score_and_box_losses_equal_the_hosts_own_dino_losses(config):
         dict(type="BBoxL1Cost", weight=5.0, box_format="xywh"),
         dict(type="IoUCost", weight=2.0),
     ]
-    config.model.detector.train_cfg = dict(assigner=dict(type="HungarianAssigner", match_costs=costs))
+    config.model.train_cfg = dict(assigner=dict(type="HungarianAssigner", match_costs=costs))
     model = build(config)
     model.criterion = replace(model.criterion, mask_weight=0, dice_weight=0)
     data = batch(config, 4)
@@ -115,7 +115,7 @@ def test_encoder_set_pairs_each_box_with_its_own_token(config, detector):
 
 
 def test_more_queries_than_tokens_and_bf16(config):
-    config.model.detector.num_queries = 400
+    config.model.num_queries = 400
     model = build(config)
     with torch.autocast("cpu", torch.bfloat16):
         losses = losses_of(model, batch(config))
@@ -146,8 +146,8 @@ def test_two_ranks_of_which_one_has_no_targets(config, tmp_path):
 def test_a_step_through_the_kernels_gives_the_references_loss(config):
     config.model.criterion.matcher.pair_iou = 0
     attention = dict(num_heads=1, num_points=1)  # the interpreter's time grows with both
-    config.model.detector.encoder.layer_cfg.self_attn_cfg.update(attention)
-    config.model.detector.decoder.layer_cfg.cross_attn_cfg.update(attention)
+    config.model.encoder.layer_cfg.self_attn_cfg.update(attention)
+    config.model.decoder.layer_cfg.cross_attn_cfg.update(attention)
     model, data, results = build(config), batch(config), []
     for parameter in model.student.parameters():  # off the first values, which sample at pixel centres
         parameter.data += 0.01 * torch.randn_like(parameter)
@@ -164,6 +164,13 @@ def test_a_step_through_the_kernels_gives_the_references_loss(config):
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.py")), ids=lambda path: path.stem)
 def test_every_recipe_builds_and_takes_a_step(config, path):
     recipe = Config.fromfile(path)
-    recipe.model.detector.backbone.init_cfg = None
-    recipe.model.detector.num_queries, recipe.model.criterion.points = 20, dict(count=64)
+    recipe.model.backbone.init_cfg = None
+    recipe.model.num_queries, recipe.model.criterion.points = 20, dict(count=64)
     assert all(value.isfinite() for value in losses_of(build(recipe), batch(config)).values())
+
+
+def test_the_hosts_own_dino_config_becomes_vclr_as_the_docs_show(config, tmp_path):
+    (tmp_path / "mine.py").write_text(snippet("vclr-mmdet.md", "## Your own config"))
+    mine = Config.fromfile(tmp_path / "mine.py")
+    mine.model.backbone.init_cfg, mine.model.criterion.points = None, dict(count=64)
+    assert all(value.isfinite() for value in losses_of(build(mine), batch(config)).values())

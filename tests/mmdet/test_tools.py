@@ -74,9 +74,9 @@ def train(config, steps, resume=False):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(config, scenes, tmp_path):
     config.work_dir, config.optim_wrapper.accumulative_counts = str(tmp_path), 2
-    config.param_scheduler = [dict(type="MultiStepLR", by_epoch=False, milestones=[3])]
+    config.param_scheduler = [dict(type="MultiStepLR", by_epoch=False, milestones=[3], end=4)]
     start, waiting, stepped = train(config, 2)
-    teacher, student = (f"{branch}.detector.level_embed" for branch in ("teacher", "student"))
+    teacher, student = (f"{branch}.detector.query_embedding.weight" for branch in ("teacher", "student"))
     assert torch.equal(start[teacher], start[student]) and torch.equal(waiting[teacher], start[teacher])
     assert not torch.equal(stepped[teacher], start[teacher])
     torch.testing.assert_close(
@@ -88,7 +88,7 @@ def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(config, 
         4e-5
     )
 
-    export_detector(checkpoint, tmp_path / "model.safetensors")
+    export_detector(tmp_path / Path(config.filename).name, checkpoint, tmp_path / "model.safetensors")
     models = (
         load_detector(tmp_path / "model.safetensors"),
         init_detector(config, str(checkpoint), device="cpu"),

@@ -38,7 +38,7 @@ def main():
     for found in pkgutil.iter_modules(shared_ops.kernels.__path__):
         module = import_module(f"shared_ops.kernels.{found.name}")
         sizes.update({name: 0 for name in vars(module) if name.endswith("_kernel")})
-    cases = [make_case(op, size) for op in OPS for size in ("odd", "small")]
+    cases = [make_case(op, size) for op in OPS for size in ("unit", "odd", "small")]
     for case in cases:
         import_module(case.op.__module__).backend_for = lambda _: "triton"
         evaluate(case)
