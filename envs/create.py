@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,7 @@ def package_manager() -> str:
         run(python, "-m", "pip", "install", "--quiet", "py-rattler<1")
         run(python, "-c", GET_MICROMAMBA, ENVS / "micromamba")
         shutil.rmtree(ENVS / "bootstrap")
+    os.environ["MAMBA_ROOT_PREFIX"] = str(ENVS / "micromamba" / "root")  # where its package cache goes
     return str(own)
 
 
