@@ -60,7 +60,8 @@ def reference(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor)
         start, row_weight = first + row * width.int(), weights * row_share
         rows += [start + column for column, _ in columns]
         shares += [row_weight * share for _, share in columns]
-    output = _bags(table, *(torch.stack(parts, 3).flatten(3).flatten(0, 2) for parts in (rows, shares)))
+    bags: Any = _CpuBags.apply if value.is_cpu and not _is_compiling() else _bags
+    output = bags(table, *(torch.stack(parts, 3).flatten(3).flatten(0, 2) for parts in (rows, shares)))
     return output.view(batch, heads, locations.shape[1], depth).transpose(1, 2).to(value.dtype)
 
 
@@ -79,27 +80,25 @@ def _neighbours(position: Tensor, size: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 def _bags(table: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
     """For each of N bags, the sum of its `rows` (N, n) of `table`, weighted by `shares` (N, n)."""
-    by_scipy = table.is_cpu and table.requires_grad and not _is_compiling()
-    sums = F.embedding_bag(rows, table.detach() if by_scipy else table, per_sample_weights=shares, mode="sum")
-    return _TableGradient.apply(sums, table, rows, shares.detach()) if by_scipy else sums
+    return F.embedding_bag(rows, table, per_sample_weights=shares, mode="sum")
 
 
-class _TableGradient(torch.autograd.Function):
-    """Passes the sums on, and gives the table its gradient as a sparse product.
-
-    On a CPU that is several times faster than `embedding_bag`'s own backward pass, which sorts the rows.
-    """
+class _CpuBags(torch.autograd.Function):
+    """`_bags` with the table's gradient as a sparse product, which is several times faster on a CPU."""
 
     @staticmethod
-    def forward(ctx: Any, sums: Tensor, table: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
-        ctx.save_for_backward(rows, shares)
-        ctx.shape = (len(rows), len(table))
-        return sums.view_as(sums)
+    def forward(ctx: Any, table: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+        ctx.save_for_backward(table, rows, shares)
+        return _bags(table, rows, shares)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        rows, shares = ctx.saved_tensors
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, Tensor]:
+        table, rows, shares = (tensor.detach() for tensor in ctx.saved_tensors)
+        upstream, flat = upstream.detach().contiguous(), rows.flatten()
         starts = torch.arange(len(rows) + 1, dtype=rows.dtype) * rows.shape[1]
-        matrix = csr_array((shares.numpy().ravel(), rows.numpy().ravel(), starts.numpy()), ctx.shape)
-        return upstream, torch.from_numpy(matrix.T @ upstream.numpy()), None, None
+        matrix = csr_array((shares.numpy().ravel(), flat.numpy(), starts.numpy()), (len(rows), len(table)))
+        d_shares = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            upstream, table, flat, starts[:-1], offset2bag=flat[:0], mode=0
+        )
+        return torch.from_numpy(matrix.T @ upstream.numpy()), None, d_shares.view_as(shares)
