@@ -14,7 +14,7 @@ from shared_ops.tensors import filled
 
 @dataclass(frozen=True)
 class Case:
-    """`op(*tensors, **options)`. Gradients go to the `trained` tensors, and the `halved` may be bf16."""
+    """`op(*tensors, **options)`. Gradients go to the `trained` tensors, and the `halved` may be 16-bit."""
 
     op: Callable[..., Any]
     tensors: tuple[Tensor, ...]
@@ -26,10 +26,10 @@ class Case:
         """The same call on changed tensors."""
         return replace(self, tensors=tuple(map(change, self.tensors)))
 
-    def in_bf16(self) -> "Case":
-        """The same call with what autocast would have made bf16."""
+    def in_half(self, dtype: torch.dtype = torch.bfloat16) -> "Case":
+        """The same call with what autocast would have made half precision."""
         tensors = (
-            item.bfloat16() if index in self.halved else item for index, item in enumerate(self.tensors)
+            item.to(dtype) if index in self.halved else item for index, item in enumerate(self.tensors)
         )
         return replace(self, tensors=tuple(tensors))
 

@@ -20,7 +20,7 @@ def _parity(op: str) -> None:
     for size in [size for name, size in edge_cases() if name == op] + ["paper"]:
         case = make_case(op, size, "cuda")
         check_kernel(case)
-        check_kernel(case.in_bf16().map(scattered))
+        check_kernel(case.in_half().map(scattered))
     _never_waits(runner(case))
 
 

@@ -3,7 +3,7 @@
 from benchmarks.cases import make_case
 from benchmarks.harness import Row, row, time_in_turn
 from benchmarks.parity import assert_agree, runner
-from benchmarks.peers import peers_of
+from benchmarks.peers import OPTIONAL, peers_of
 
 
 def op_rows(op: str, device: str) -> list[Row]:
@@ -11,12 +11,18 @@ def op_rows(op: str, device: str) -> list[Row]:
 
     A CPU runs the "small" case in float32. A GPU runs the "paper" case, in bf16 where autocast would.
     """
-    case = make_case(op, "paper", device).in_bf16() if device == "cuda" else make_case(op, "small")
-    ours, peers = runner(case), {name: runner(case, peer) for name, peer in peers_of(case).items()}
-    for name, peer in peers.items():
+    case = make_case(op, "paper", device).in_half() if device == "cuda" else make_case(op, "small")
+    calls, left_out = {"ours": runner(case)}, {}
+    for name, peer in peers_of(case).items():
+        call = runner(case, peer)
         try:
-            assert_agree(case, ours(), peer())
-        except AssertionError as error:
-            raise AssertionError(f"against {name}: {error}") from error
-    name = f"{op} with backward" if case.trained else op
-    return [row(name, device, "ms", time_in_turn({"ours": ours, **peers}, device))]
+            assert_agree(case, calls["ours"](), call())
+        except Exception as error:
+            if name not in OPTIONAL:
+                raise AssertionError(f"against {name}: {error}") from error
+            left_out[name] = str(error)
+            print(f"{op}: {name} is left out: {error}")
+        else:
+            calls[name] = call
+    title = f"{op} with backward" if case.trained else op
+    return [row(title, device, "ms", time_in_turn(calls, device)) | {"left_out": left_out}]

@@ -10,7 +10,7 @@ import shared_ops
 from benchmarks.cases import Case
 
 # Relative to the largest magnitude in the tensor, by the type that a result is stored in.
-TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 1e-2}
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 # Some results jump with their input: an index, a threshold, or an angle where it wraps or is ill-defined.
 # Rounding may move this share of them, which in a tensor of under 10,000 entries is none.
 JUMPS = 1e-4

@@ -15,6 +15,8 @@ from benchmarks import eager
 from benchmarks.cases import Case
 
 Peer = Callable[..., Any]
+# Packages whose version we do not pin. One that fails or disagrees is named in the row, and not timed.
+OPTIONAL = ("torch-linear-assignment", "deformops")
 # References without data-dependent control flow, which `torch.compile` takes in a few seconds.
 _COMPILED = ("matching_cost", "deformable_attention", "level_lines", "read_field", "soft_bin_cross_entropy")
 

@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 _BACKENDS = ("auto", "reference", "triton")
-_requested = "auto"
+
+
+def _checked(name: str) -> str:
+    if name not in _BACKENDS:
+        raise ValueError(f"the backend (or SHAPEFIRST_BACKEND) must be one of {_BACKENDS}, not {name!r}")
+    return name
+
+
+_requested = _checked(os.environ.get("SHAPEFIRST_BACKEND", "auto"))
 
 
 def _obstacle() -> str | None:
@@ -33,9 +41,7 @@ _OBSTACLE = _obstacle()
 def use_backend(name: str) -> Iterator[None]:
     """Run this process's ops on "reference", on "triton" or, as by default, on "auto" inside the block."""
     global _requested
-    if name not in _BACKENDS:
-        raise ValueError(f"the backend must be one of {_BACKENDS}, not {name!r}")
-    previous, _requested = _requested, name
+    previous, _requested = _requested, _checked(name)
     try:
         yield
     finally:

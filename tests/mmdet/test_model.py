@@ -9,8 +9,9 @@ from mmengine import Config
 from mmengine.dataset import pseudo_collate
 from torch.nn.parallel import DistributedDataParallel
 
+import shared_ops
 from mmdet_vclr.attention import use_shared_attention
-from tests.helpers import BACKENDS, backend, ops_called, snippet, spawn
+from tests.helpers import BACKENDS, KERNEL_DEVICE, ops_called, snippet, spawn
 from tests.mmdet.conftest import CONFIGS
 
 DETECTORS = ["DINO", "two-stage", "one-stage"]
@@ -148,11 +149,11 @@ def test_a_step_through_the_kernels_gives_the_references_loss(config):
     attention = dict(num_heads=1, num_points=1)  # the interpreter's time grows with both
     config.model.encoder.layer_cfg.self_attn_cfg.update(attention)
     config.model.decoder.layer_cfg.cross_attn_cfg.update(attention)
-    model, data, results = build(config), batch(config), []
+    model, data, results = build(config).to(KERNEL_DEVICE), batch(config), []
     for parameter in model.student.parameters():  # off the first values, which sample at pixel centres
         parameter.data += 0.01 * torch.randn_like(parameter)
     for name in BACKENDS:
-        with backend(name), torch.profiler.profile() as profile:
+        with shared_ops.use_backend(name), torch.profiler.profile() as profile:
             losses = losses_of(model, data)
             trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
             results.append((losses, torch.autograd.grad(model.parse_losses(losses)[0], trained)))

@@ -42,7 +42,7 @@ def main():
     for case in cases:
         import_module(case.op.__module__).backend_for = lambda _: "triton"
         evaluate(case)
-        evaluate(case.in_bf16())
+        evaluate(case.in_half())
     print(json.dumps(sizes))
 
 

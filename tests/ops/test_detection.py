@@ -12,6 +12,7 @@ import shared_ops
 from benchmarks.cases import make_case
 from benchmarks.parity import assert_agree, evaluate
 from benchmarks.peers import layerwise_mask_loss
+from tests.helpers import BACKENDS, run
 
 
 def test_matching_cost_equals_torchvision_terms():
@@ -98,3 +99,12 @@ def test_a_requested_backend_that_cannot_run_raises(monkeypatch):
     with shared_ops.use_backend("triton"), pytest.raises(RuntimeError, match="Triton kernels"):
         shared_ops.backend_for(torch.zeros(1))
     assert shared_ops.backend_for(torch.zeros(1)) == "reference"
+
+
+def test_the_backend_can_be_set_for_a_whole_command():
+    code = "import shared_ops, torch; print(shared_ops.backend_for(torch.zeros(1)))"
+    if "triton" in BACKENDS:
+        assert (
+            run("python", "-c", code, SHAPEFIRST_BACKEND="triton", TRITON_INTERPRET=1).split()[-1] == "triton"
+        )
+    assert run("python", "-c", code, SHAPEFIRST_BACKEND="reference").split()[-1] == "reference"

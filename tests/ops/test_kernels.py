@@ -25,8 +25,9 @@ def test_kernel_matches_reference(op, size):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_kernel_takes_non_contiguous_and_bf16_inputs(op):
-    case = make_case(op, "odd", KERNEL_DEVICE).in_bf16().map(scattered)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_kernel_takes_non_contiguous_and_half_precision_inputs(op, dtype):
+    case = make_case(op, "odd", KERNEL_DEVICE).in_half(dtype).map(scattered)
     assert not any(tensor.is_contiguous() for tensor in case.tensors)
     check_kernel(case)
 
