@@ -24,7 +24,7 @@ student:
   layerscale: 0.1
 teacher:
   momentum_teacher: 0.96
-  teacher_temp: 0.04  # at 0.07, so small a model stays at the uniform distribution
+  teacher_temp: 0.04  # so small a model learns little from a softer teacher
 optim:
   epochs: 10
   warmup_epochs: 1
