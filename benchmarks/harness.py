@@ -1,6 +1,5 @@
 """Timing, peak memory and the one row format."""
 
-import json
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -10,6 +9,8 @@ from typing import Any
 
 import torch
 from torch.profiler import profile
+
+from shapefirst.files import write_json
 
 Row = dict[str, Any]
 Call = Callable[[], object]
@@ -82,6 +83,5 @@ def row(name: str, device: str, unit: str, samples: Mapping[str, list[float]]) -
 
 def write_rows(path: Path, rows: list[Row]) -> None:
     """Write the rows as a JSON list."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(rows, indent=1) + "\n")
+    write_json(path, rows, indent=1)
     print(f"wrote {path}")

@@ -21,8 +21,12 @@ logger = logging.getLogger(__name__)
 
 # DINOv2's keys that have nothing to act on here.
 _IDLE = (
-    *("compute_precision", "train.saveckp_freq", "train.cache_dataset", "student.block_chunks"),
-    *("student.interpolate_antialias", "student.interpolate_offset"),
+    "compute_precision",
+    "train.saveckp_freq",
+    "train.cache_dataset",
+    "student.block_chunks",
+    "student.interpolate_antialias",
+    "student.interpolate_offset",
 )
 # DINOv2's keys that can only have their default value here.
 _FIXED = {"student.proj_bias": True, "student.ffn_bias": True, "student.pretrained_weights": ""}
@@ -34,15 +38,18 @@ _CHOICES = {
     "optim.scaling_rule": ("sqrt_wrt_1024",),
 }
 _POSITIVE = (
-    *(
-        "batch_size_per_gpu",
-        "OFFICIAL_EPOCH_LENGTH",
-        "optim.epochs",
-        "patch_size",
-        "crops_size",
-        "teacher_temp",
-    ),
-    *("prototypes", "_dim", "nlayers", "checkpointing.period", "max_to_keep", "rope_rescale_coords"),
+    "batch_size_per_gpu",
+    "OFFICIAL_EPOCH_LENGTH",
+    "optim.epochs",
+    "patch_size",
+    "crops_size",
+    "teacher_temp",
+    "prototypes",
+    "_dim",
+    "nlayers",
+    "checkpointing.period",
+    "max_to_keep",
+    "rope_rescale_coords",
 )
 _FRACTIONS = ("probability", "min_max", "crops_scale", "momentum_teacher", "drop_path_rate", "beta1", "beta2")
 

@@ -7,12 +7,6 @@ from torch.nn import functional as F
 EPSILON = 1e-12  # the least area that a ratio divides by
 
 
-def box_corners(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The top-left and bottom-right corners (..., 2) of boxes (..., 4) given as (cx, cy, w, h)."""
-    centre, half = boxes[..., :2], boxes[..., 2:] / 2
-    return centre - half, centre + half
-
-
 def box_overlap(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """IoU and generalised IoU (...) of two sets of (cx, cy, w, h) boxes (..., 4) that broadcast."""
     shared = hull = first.new_ones(())

@@ -35,9 +35,16 @@ def level_lines(grey: Tensor, *, min_gradient: float = MIN_GRADIENT) -> Tensor:
     return reference(grey.detach(), min_gradient)
 
 
+def diagonal_differences(grey: Tensor) -> tuple[Tensor, Tensor]:
+    """The change along the falling and the rising diagonal of each 2×2 block of (B, H, W), left to right.
+
+    Both are (B, H − 1, W − 1), placed as `level_lines` places its entries.
+    """
+    return grey[:, 1:, 1:] - grey[:, :-1, :-1], grey[:, :-1, 1:] - grey[:, 1:, :-1]
+
+
 def reference(grey: Tensor, min_gradient: float) -> Tensor:
-    grey = precise(grey)
-    falling, rising = grey[:, 1:, 1:] - grey[:, :-1, :-1], grey[:, :-1, 1:] - grey[:, 1:, :-1]
+    falling, rising = diagonal_differences(precise(grey))
     dx, dy = (falling + rising) / 2, (falling - rising) / 2
     norm = (dx * dx + dy * dy).sqrt_()
     scale = torch.where(norm > min_gradient, 1 / norm, 0)

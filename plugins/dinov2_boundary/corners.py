@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from shared_ops.gradients import diagonal_differences
+
 _WINDOW = 3  # pixels that the structure tensor averages over, each way
 _SPACING = 5  # the side of the square in which a corner is the strongest
 _MIN_RESPONSE = 1e-5  # a gradient of about one grey level a pixel
@@ -19,7 +21,7 @@ def shi_tomasi(grey: Tensor, capacity: int = 512, quality: float = 0.001) -> tup
         corners: (B, C, 2) as (x, y) in pixels, with pixel centres on integers; C is `capacity` at most.
         counts: (B,) how many of the leading ones are real.
     """
-    falling, rising = grey[:, 1:, 1:] - grey[:, :-1, :-1], grey[:, :-1, 1:] - grey[:, 1:, :-1]
+    falling, rising = diagonal_differences(grey)
     # The eigenvalues do not depend on the axes, so the two diagonals serve.
     moments = torch.stack([falling * falling, rising * rising, falling * rising], 1)
     first, second, mixed = F.avg_pool2d(moments, _WINDOW, 1, _WINDOW // 2).unbind(1)

@@ -77,8 +77,8 @@ class LineFinder:
 
     def picture(self, image: Image.Image, segments: Segments) -> Image.Image:
         """`image` with its forced tokens in blue, its corners in yellow and its segments in red."""
-        side, grid = self.size // self.settings.stride, self.size // self.patch
-        tokens = render_segments(segments, (side, side), side // grid, self.settings)[2][0]
+        side, tile = self.size // self.settings.stride, self.settings.tile(self.patch)
+        tokens = render_segments(segments, (side, side), tile, self.settings)[2][0]
         opacity = Image.fromarray(tokens.byte().mul(96).cpu().numpy()).resize(
             image.size, Image.Resampling.NEAREST
         )
