@@ -16,7 +16,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 import mmdet_vclr.parts  # noqa: F401 (registers what the config names)
-from mmdet_vclr.attention import use_shared_attention
+from mmdet_vclr.attention import guard_self_attention, use_shared_attention
 from mmdet_vclr.branch import Branch
 from shapefirst.ema import ema_update, frozen_copy
 from vclr.inference import PostProcessor
@@ -56,6 +56,7 @@ class VCLR(BaseDetector):
         if not 0 <= sim_layers <= (depth := self.student.detector.decoder.num_layers):
             raise ValueError(f"sim_layers must be from 0 to the {depth} decoder layers, not {sim_layers}")
         use_shared_attention(self.student)
+        guard_self_attention(self.student)
         self.teacher = frozen_copy(self.student)
         self.criterion = MODELS.build(criterion)
         self.postprocess = PostProcessor(**(test_cfg or {}))
