@@ -1,26 +1,17 @@
 """A training process: its place among the ranks, and its log."""
 
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-from torch import distributed
-
 from dino_trainer.config import load_config
 from dino_trainer.loop import train
-from shapefirst.runtime import default_device, rank
+from shapefirst.runtime import default_device, launched_ranks, rank
 
 
 def launch(file: Path | None, overrides: Sequence[str], output_dir: Path | None, *, resume: bool) -> None:
     """Train alone, or as one of the ranks that `torchrun` started."""
-    device = default_device()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if "WORLD_SIZE" in os.environ:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
+    with launched_ranks("nccl" if default_device().type == "cuda" else "gloo"):
         logger = logging.getLogger("dino_trainer")
         logger.setLevel(logging.INFO if rank() == 0 else logging.ERROR)
         _attach(logger, logging.StreamHandler())
@@ -32,9 +23,6 @@ def launch(file: Path | None, overrides: Sequence[str], output_dir: Path | None,
             path.parent.mkdir(parents=True, exist_ok=True)
             _attach(logger, logging.FileHandler(path, encoding="utf-8"))
         train(config, registry, resume=resume)
-    finally:
-        if distributed.is_initialized():
-            distributed.destroy_process_group()
 
 
 def _attach(logger: logging.Logger, handler: logging.Handler) -> None:

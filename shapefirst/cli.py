@@ -1,5 +1,6 @@
 """What every command line shares."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -27,8 +28,13 @@ def run(app: typer.Typer) -> None:
 
 
 def progress(items: Sequence[T], description: str) -> Iterable[T]:
-    """Iterate over `items` under a progress bar on standard error."""
+    """Iterate over `items` under a progress bar on standard error, which only the first rank shows."""
     from rich.console import Console
     from rich.progress import track
 
-    return track(items, description=description, console=Console(stderr=True))
+    return track(
+        items,
+        description=description,
+        console=Console(stderr=True),
+        disable=os.environ.get("RANK", "0") != "0",
+    )

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+    """Stop a command before it replaces any of `paths`, unless it was given `--overwrite`."""
+    for path in () if overwrite else paths:
+        if path.exists():
+            raise InputError(f"{path} exists; choose another --out, or pass --overwrite")
 
 
 def read_json(path: Path) -> Any:

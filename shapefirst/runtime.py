@@ -1,9 +1,15 @@
 """Devices and ranks."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
+
+T = TypeVar("T")
 
 
 def default_device() -> torch.device:
@@ -30,3 +36,25 @@ def mean_over_ranks(value: Tensor) -> Tensor:
     total = value.detach().clone()
     distributed.all_reduce(total)
     return total / world_size()
+
+
+def gather(value: T) -> list[T]:
+    """Each rank's picklable `value`, in the order of the ranks. Every rank must call it."""
+    values = [value] * world_size()
+    if world_size() > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def launched_ranks(backend: str, timeout: timedelta = timedelta(minutes=30)) -> Iterator[None]:
+    """Take this process's GPU, and join the other ranks if `torchrun` started it."""
+    if (device := default_device()).type == "cuda":
+        torch.cuda.set_device(device)
+    if "WORLD_SIZE" in os.environ:
+        distributed.init_process_group(backend, timeout=timeout)
+    try:
+        yield
+    finally:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()

@@ -25,6 +25,15 @@ def save_weights(path: Path, kind: str, config: Mapping[str, Any], tensors: Mapp
         save_file(copies, draft, metadata)
 
 
+def stored_kind(path: Path) -> str | None:
+    """The `kind` of a file that `save_weights` wrote, or None if it is no such file."""
+    try:
+        with safe_open(path, "pt") as file:
+            return (file.metadata() or {}).get("kind")
+    except SafetensorError:
+        return None
+
+
 def load_weights(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Return the config and the CPU tensors of a file that `save_weights` wrote as `kind`."""
     try:
