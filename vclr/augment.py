@@ -38,8 +38,11 @@ class AppearanceAugment:
     erase_aspect: tuple[float, float] = (0.3, 0.7)
     grey_probability: float = 0.5
 
-    def __call__(self, image: Tensor) -> Tensor:
-        """A changed copy of a normalised RGB image (3, H, W) without padding; zero is the mean colour."""
+    def __call__(self, image: Tensor, mean: Tensor | float = 0.0, std: Tensor | float = 1.0) -> Tensor:
+        """A changed copy of an RGB image (3, H, W) without padding, normalised by `mean` and `std` (3, 1, 1).
+
+        What is erased becomes zero, the mean colour.
+        """
         height, width = image.shape[1:]
         patch = _window(image, max(1, int(height * self.patch_side)), max(1, int(width * self.patch_side)))
         image = F.interpolate(patch[None], (height, width), mode="bilinear")[0].lerp(
@@ -53,4 +56,6 @@ class AppearanceAugment:
             tall, wide = height // 2, width // 2
         _window(image, tall, wide).zero_()
 
-        return rgb_to_grayscale(image, 3) if _uniform(0, 1) < self.grey_probability else image
+        if _uniform(0, 1) < self.grey_probability:
+            return (rgb_to_grayscale(image * std + mean, 3) - mean) / std
+        return image

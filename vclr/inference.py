@@ -1,22 +1,66 @@
 """From one image's raw predictions to scored instances."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_convert, clip_boxes_to_image, nms
 
-_CHUNK = 1 << 24  # enlarged logits held at once
+from vclr.data import rle
+
+_CHUNK = 1 << 22  # enlarged logits held at once
 
 
-class Instances(NamedTuple):
-    """Boxes (N, 4) as pixel (x₁, y₁, x₂, y₂), falling scores (N,) and boolean masks (N, H, W)."""
+@dataclass(frozen=True)
+class Instances:
+    """The objects in an image of `size` (H, W), best first. Masks are enlarged only when they are asked for.
+
+    Attributes:
+        boxes: (N, 4) as pixel (x₁, y₁, x₂, y₂).
+        scores: (N,) in [0, 1].
+        logits: (N, h, w) of the masks, which span `padded_size` (H, W) with the image at the top left.
+    """
 
     boxes: Tensor
     scores: Tensor
-    masks: Tensor
+    logits: Tensor
+    size: tuple[int, int]
+    padded_size: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: slice | Tensor) -> "Instances":
+        """Some of the objects, by a slice, indices or a boolean mask."""
+        return Instances(
+            self.boxes[index], self.scores[index], self.logits[index], self.size, self.padded_size
+        )
+
+    @cached_property
+    def masks(self) -> Tensor:
+        """Boolean (N, H, W)."""
+        masks, start = self.logits.new_empty(len(self), *self.size, dtype=torch.bool), 0
+        for chunk in self._chunks(transposed=False):
+            torch.gt(chunk, 0, out=masks[start : start + len(chunk)])
+            start += len(chunk)
+        return masks
+
+    def rles(self) -> list[rle.Rle]:
+        """The masks as COCO's RLEs, of which only a few are ever held at full size."""
+        return [mask for chunk in self._chunks(transposed=True) for mask in rle.encode((chunk > 0).mT)]
+
+    def _chunks(self, transposed: bool) -> Iterator[Tensor]:
+        """The enlarged logits, a few at a time. Run lengths go down the columns, so they want (n, W, H)."""
+        order = -1 if transposed else 1
+        (rows, columns), logits = self.size[::order], self.logits.mT if transposed else self.logits
+        step = max(1, _CHUNK // math.prod(self.padded_size))
+        for start in range(0, len(self), step):
+            some = logits[None, start : start + step].float().contiguous()
+            yield F.interpolate(some, self.padded_size[::order], mode="bilinear")[0, :, :rows, :columns]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,16 +96,8 @@ class PostProcessor:
 
         height, width = size
         corners = box_convert(boxes[best].float(), "cxcywh", "xyxy") * scores.new_tensor([width, height] * 2)
+        keep = nms(corners, scores, self.nms_iou)
         corners = clip_boxes_to_image(corners, size)
-        solid = (corners[:, 2:] > corners[:, :2]).all(1).nonzero()[:, 0]
-        keep = solid[nms(corners[solid], scores[solid], self.nms_iou)]
-
+        keep = keep[(corners[keep, 2:] > corners[keep, :2]).all(1)]
         padded = (round(height / covered[0]), round(width / covered[1]))
-        binary = torch.empty(len(keep), height, width, dtype=torch.bool, device=masks.device)
-        step = max(1, _CHUNK // (padded[0] * padded[1]))
-        for start in range(0, len(keep), step):
-            enlarged = F.interpolate(
-                masks[best[keep[start : start + step]], None].float(), padded, mode="bilinear"
-            )
-            torch.gt(enlarged[:, 0, :height, :width], 0, out=binary[start : start + step])
-        return Instances(corners[keep], scores[keep], binary)
+        return Instances(corners[keep], scores[keep], masks[best[keep]], (height, width), padded)

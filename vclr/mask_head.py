@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vclr.structures import BranchOutput
+
 
 class _StackedLinear(nn.Module):
     """One linear layer for each set of predictions, applied in one product."""
@@ -49,6 +51,11 @@ class MaskHead(nn.Module):
         prototypes = self.prototypes(queries.flatten(1, 2)).unflatten(1, (batch, count))
         maps = prototypes.movedim(0, 2).flatten(1, 2) @ features.flatten(1, 2).mT
         return maps.view(batch, count, layers, *features.shape[1:3])
+
+    def last_layer(self, output: BranchOutput) -> tuple[Tensor, Tensor, Tensor]:
+        """The last layer's object logits (B, Q), boxes (B, Q, 4) and mask logits (B, Q, h, w)."""
+        last = output.predictions[-1:]
+        return last.logits[0], last.boxes[0], self.logits(self(output.levels), last.queries)[:, :, 0]
 
 
 class WideMaskHead(MaskHead):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -57,6 +58,14 @@ class Denoising:
 
     predictions: Predictions
     groups: int
+
+
+class BranchOutput(NamedTuple):
+    """The matching queries' predictions, the denoising ones', and the encoder's levels (B, D, hᵢ, wᵢ)."""
+
+    predictions: Predictions
+    denoising: Denoising | None
+    levels: list[Tensor]
 
 
 @dataclass(frozen=True)

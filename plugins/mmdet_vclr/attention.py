@@ -6,8 +6,7 @@ import torch
 from mmcv.ops import MultiScaleDeformableAttention
 from torch import Tensor, nn
 
-from shared_ops import deformable_attention
-from vclr.attention import sampling_locations
+from vclr.attention import attend
 
 
 class SharedDeformableAttention(MultiScaleDeformableAttention):
@@ -32,19 +31,7 @@ class SharedDeformableAttention(MultiScaleDeformableAttention):
         query = query if query_pos is None else query + query_pos
         if not self.batch_first:
             query, value = query.transpose(0, 1), value.transpose(0, 1)
-        projected = self.value_proj(value)
-        if key_padding_mask is not None:
-            projected = projected.masked_fill(key_padding_mask[..., None], 0)
-        grid = (self.num_levels, self.num_points)
-        offsets = self.sampling_offsets(query).unflatten(2, (self.num_heads, *grid, 2))
-        weights = self.attention_weights(query).unflatten(2, (self.num_heads, -1)).float().softmax(3)
-        output = deformable_attention(
-            projected.unflatten(2, (self.num_heads, -1)),
-            spatial_shapes,
-            sampling_locations(reference_points, offsets, spatial_shapes),
-            weights.unflatten(3, grid),
-        )
-        output = self.output_proj(output)
+        output = attend(self, query, value, key_padding_mask, reference_points, spatial_shapes)
         return identity + self.dropout(output if self.batch_first else output.transpose(0, 1))
 
 

@@ -1,7 +1,8 @@
 """One branch of v-CLR: the host's detector, run stage by stage, beside a mask head."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from mmdet.models.detectors import DINO, DeformableDETR
@@ -9,17 +10,9 @@ from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmengine.model import BaseModule
 from torch import Tensor
-from torch.nn import functional as F
 
-from vclr.structures import Denoising, Predictions, pick
-
-
-class BranchOutput(NamedTuple):
-    """The matching queries' predictions, the denoising ones', and the encoder's levels (B, D, hᵢ, wᵢ)."""
-
-    predictions: Predictions
-    denoising: Denoising | None
-    levels: list[Tensor]
+from vclr.model.levels import as_levels, with_enough_tokens
+from vclr.structures import BranchOutput, Denoising, Predictions, pick
 
 
 class Branch(BaseModule):
@@ -27,7 +20,7 @@ class Branch(BaseModule):
 
     def __init__(self, detector: Mapping[str, Any], mask_head: Mapping[str, Any]) -> None:
         super().__init__()
-        self.detector = host = MODELS.build(detector)
+        self.detector = host = MODELS.build(copy.deepcopy(detector))  # the host writes into its config
         if not isinstance(host, DeformableDETR):
             raise TypeError(f"detector must be DINO or DeformableDETR, not {type(host).__name__}")
         if host.bbox_head.cls_out_channels != 1:
@@ -42,7 +35,9 @@ class Branch(BaseModule):
     def forward(self, images: Tensor, samples: SampleList) -> BranchOutput:
         """Run normalised `images` (B, 3, H, W). Their samples' `batch_input_shape` may grow."""
         host = self.detector
-        features = self._features(images, samples)
+        features, padded_size = with_enough_tokens(host.extract_feat, images, host.num_queries)
+        for sample in samples:
+            sample.set_metainfo({"batch_input_shape": padded_size})
         encoder_inputs, decoder_inputs = host.pre_transformer(features, samples)
         encoded = host.forward_encoder(**encoder_inputs)
         (queries, head_inputs), tokens = self._select_queries(encoded, samples)
@@ -57,19 +52,7 @@ class Branch(BaseModule):
             predictions = predictions[:, :, count:]
         if tokens is not None:
             predictions = predictions.after(self._encoder_set(head_inputs, tokens))
-        parts = encoded["memory"].split([level[0, 0].numel() for level in features], 1)
-        levels = [part.mT.unflatten(2, level.shape[2:]) for part, level in zip(parts, features, strict=True)]
-        return BranchOutput(predictions, denoising, levels)
-
-    def _features(self, images: Tensor, samples: SampleList) -> tuple[Tensor, ...]:
-        """The neck's levels. A batch with fewer tokens than queries is padded until it has enough."""
-        features = self.detector.extract_feat(images)
-        while sum(level[0, 0].numel() for level in features) < self.detector.num_queries:
-            images = F.pad(images, (0, images.shape[3] // 2 + 1, 0, images.shape[2] // 2 + 1))
-            features = self.detector.extract_feat(images)
-        for sample in samples:
-            sample.set_metainfo({"batch_input_shape": tuple(images.shape[2:])})
-        return features
+        return BranchOutput(predictions, denoising, as_levels(encoded["memory"], features))
 
     def _select_queries(
         self, encoded: Mapping[str, Any], samples: SampleList

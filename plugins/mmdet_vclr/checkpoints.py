@@ -13,11 +13,11 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import CheckpointLoader, Runner
 from torch import Tensor
 
+from mmdet_vclr.dataset import OpenWorldDataset
 from mmdet_vclr.detector import VCLR
-from shapefirst.errors import InputError
 from shapefirst.weights import load_weights, save_weights
-
-KIND = "vclr-mmdet"
+from vclr.weights.files import read_weights
+from vclr.weights.mmdet import KIND, predicting_branch
 
 
 @HOOKS.register_module()
@@ -52,18 +52,21 @@ def load_from_timm(filename: str, map_location: Any = None) -> dict[str, Tensor]
     return timm.create_model(filename.removeprefix("timm://"), pretrained=True, num_classes=0).state_dict()
 
 
+@CheckpointLoader.register_scheme(prefixes="vclr://")
+def load_portable(filename: str, map_location: Any = None) -> dict[str, Any]:
+    """A `VCLR`'s weights from `vclr://FILE`: the authors' checkpoint, `detrex_vclr`'s, or an export."""
+    tensors = read_weights(Path(filename.removeprefix("vclr://"))).tensors
+    return {"state_dict": tensors, "meta": {"dataset_meta": dict(OpenWorldDataset.METAINFO)}}
+
+
 def export_detector(config_file: Path, checkpoint: Path, out: Path) -> None:
-    """Write the predicting branch of a training checkpoint, with its config, as safetensors."""
+    """Write the predicting branch of a training checkpoint, with its MMDetection config, as safetensors.
+
+    Unlike `vclr export`, this takes any backbone and detector, since `load_detector` runs in the host.
+    """
     saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
     config = Config.fromfile(config_file).to_dict()
-    prefix = config["model"].get("predict_with", "teacher") + "."
-    tensors = {
-        key.removeprefix(prefix): value
-        for key, value in saved["state_dict"].items()
-        if key.startswith(prefix)
-    }
-    if not tensors:
-        raise InputError(f"{checkpoint} has no {prefix}* tensors, so it is no checkpoint of a VCLR model")
+    tensors = predicting_branch(config, saved["state_dict"])
     pipeline = config["test_dataloader"]["dataset"]["pipeline"]
     model = {"model": config["model"], "test_dataloader": {"dataset": {"pipeline": pipeline}}}
     save_weights(out, KIND, model, tensors)

@@ -9,7 +9,7 @@ from mmdet.registry import DATASETS
 
 from vclr.data.annotations import Instance, read_annotations, read_training_set
 from vclr.data.classes import Known
-from vclr.data.views import find_views
+from vclr.data.samples import find_files
 
 PROPOSAL = 1  # the label that marks a proposal until `PackVCLRInputs`; the host's transforms carry it along
 
@@ -19,9 +19,12 @@ class OpenWorldDataset(BaseDetDataset):
     """Paths are relative to `data_root`, unless they are absolute.
 
     Args:
-        known: the labelled classes: their names, or "voc", "all" or "none". No other class is loaded.
+        known: the labelled classes: their names, or a set such as "voc" or "all". No other class is loaded.
         proposal_file: what `vclr propose` wrote, or any COCO file with masks and the same file names.
-        views: folders that hold one view of every image.
+        views: folders that hold one view of every image. A bare name may also lie beside the images' folder,
+            or one level higher.
+        instead: a folder of views to load in place of the images.
+        unlabelled_only: use proposals only on the images that have no known object.
         max_overlap: a proposal whose box IoU with a known object is above this is dropped.
         filter_cfg: `filter_empty_gt=True` leaves out the images with neither an object nor a proposal.
     """
@@ -35,32 +38,40 @@ class OpenWorldDataset(BaseDetDataset):
         proposal_file: str | None = None,
         views: Sequence[str] = (),
         max_overlap: float = 0.5,
+        instead: str | None = None,
+        unlabelled_only: bool = False,
         **arguments: Any,
     ) -> None:
-        self.known, self.max_overlap = known, max_overlap
+        self.known, self.max_overlap, self.unlabelled_only = known, max_overlap, unlabelled_only
         root = Path(arguments.get("data_root") or "")
         self.proposal_path = root / proposal_file if proposal_file else None
-        self.view_folders = [root / folder for folder in ([views] if isinstance(views, str) else views)]
+
+        def locate(folder: str) -> Path:
+            return Path(folder) if "/" not in folder and not (root / folder).is_dir() else root / folder
+
+        self.view_folders = [locate(folder) for folder in ([views] if isinstance(views, str) else views)]
+        self.instead = locate(instead) if instead else None
         super().__init__(**arguments)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         if self.test_mode:
             images = read_annotations(Path(self.ann_file), self.known)
         else:
-            images = read_training_set(Path(self.ann_file), self.known, self.proposal_path, self.max_overlap)
-        names = [image.file_name for image in images]
-        views = [find_views(folder, names) for folder in self.view_folders]
+            images = read_training_set(
+                Path(self.ann_file), self.known, self.proposal_path, self.max_overlap, self.unlabelled_only
+            )
+        files = find_files(images, Path(self.data_prefix["img"]), self.view_folders, self.instead)
         return [
             {
                 "img_id": image.id,
-                "img_path": str(Path(self.data_prefix["img"], image.file_name)),
+                "img_path": paths.image,
                 "height": image.height,
                 "width": image.width,
-                "view_paths": [str(paths[index]) for paths in views],
+                "view_paths": paths.views,
                 "instances": [_instance(item, 0) for item in image.instances if item.known and item.mask]
                 + [_instance(item, PROPOSAL) for item in image.proposals],
             }
-            for index, image in enumerate(images)
+            for image, paths in zip(images, files, strict=True)
         ]
 
     def filter_data(self) -> list[dict[str, Any]]:

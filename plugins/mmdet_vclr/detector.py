@@ -1,7 +1,6 @@
 """The v-CLR model, and the hook that keeps its teacher up to date."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -19,8 +18,13 @@ import mmdet_vclr.parts  # noqa: F401 (registers what the config names)
 from mmdet_vclr.attention import guard_self_attention, use_shared_attention
 from mmdet_vclr.branch import Branch
 from shapefirst.ema import ema_update, frozen_copy
+from shapefirst.errors import InputError
+from vclr.branches import check_roles, objective
 from vclr.inference import PostProcessor
 from vclr.structures import Targets
+from vclr.weights.detrex import AUTHORS_KEY
+from vclr.weights.mmdet import portable_name
+from vclr.weights.portable import fill
 
 
 @MODELS.register_module()
@@ -50,11 +54,8 @@ class VCLR(BaseDetector):
         **arguments: Any,
     ) -> None:
         super().__init__(data_preprocessor=data_preprocessor)
-        if predict_with not in ("teacher", "student"):
-            raise ValueError(f"predict_with must be 'teacher' or 'student', not {predict_with!r}")
         self.student = Branch(ConfigDict(type=detector, **arguments), mask_head)
-        if not 0 <= sim_layers <= (depth := self.student.detector.decoder.num_layers):
-            raise ValueError(f"sim_layers must be from 0 to the {depth} decoder layers, not {sim_layers}")
+        check_roles(predict_with, sim_layers, self.student.detector.decoder.num_layers)
         use_shared_attention(self.student)
         guard_self_attention(self.student)
         self.teacher = frozen_copy(self.student)
@@ -66,6 +67,16 @@ class VCLR(BaseDetector):
     def init_weights(self) -> None:
         self.student.init_weights()
         self.teacher.load_state_dict(self.student.state_dict())
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        if "transformer.level_embeds" in state:  # the portable names, which `vclr://` gives
+            fill(self.student, state, portable_name)
+            state.clear()
+            for branch in ("student", "teacher"):
+                state.update(self.student.state_dict(prefix=f"{prefix}{branch}."))
+        elif AUTHORS_KEY in state.get("model", state):
+            raise InputError("this is a checkpoint of the v-CLR authors' code: give it as vclr://FILE")
+        super()._load_from_state_dict(state, prefix, *others)
 
     def update_teacher(self, momentum: float) -> None:
         """Keep `momentum` of the teacher and take the rest from the student, so that 0 makes a copy."""
@@ -90,9 +101,7 @@ class VCLR(BaseDetector):
         if self.sim_layers:
             with torch.no_grad():
                 teacher = self.teacher(batch_inputs["natural"], samples).predictions[-self.sim_layers :]
-            teacher.check_finite("teacher", names)
-        student, denoising, levels = self.student(batch_inputs["view"], samples)
-        student.check_finite("student", names)
+        student = self.student(batch_inputs["view"], samples)
         truths = [sample.gt_instances for sample in samples]
         targets = Targets.pack(
             [truth.bboxes for truth in truths],
@@ -100,8 +109,7 @@ class VCLR(BaseDetector):
             [truth.is_proposal for truth in truths],
             samples[0].batch_input_shape,
         )
-        head = self.student.mask_head
-        return self.criterion(student, targets, partial(head.logits, head(levels)), teacher, denoising)
+        return objective(self.criterion, self.student.mask_head, student, teacher, targets, names)
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
@@ -114,9 +122,7 @@ class VCLR(BaseDetector):
     def _forward(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> tuple[Tensor, Tensor, Tensor]:
         """The last layer's logits (B, Q), boxes (B, Q, 4) and mask logits (B, Q, h, w)."""
         branch = getattr(self, self.predict_with)
-        predictions, _, levels = branch(batch_inputs, batch_data_samples)
-        masks = branch.mask_head.logits(branch.mask_head(levels), predictions.queries[-1:])
-        return predictions.logits[-1], predictions.boxes[-1], masks[:, :, 0]
+        return branch.mask_head.last_layer(branch(batch_inputs, batch_data_samples))
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         return getattr(self, self.predict_with).detector.extract_feat(batch_inputs)

@@ -5,7 +5,6 @@ same flips, sizes and crops.
 """
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from mmdet.registry import MODELS, TRANSFORMS
 
 from mmdet_vclr.dataset import PROPOSAL
 from shapefirst.errors import InputError
-from shapefirst.images import read_image
 from vclr.augment import AppearanceAugment
+from vclr.data.samples import check_size, draw_view
 
 
 @TRANSFORMS.register_module()
@@ -29,22 +28,12 @@ class LoadRandomView(BaseTransform):
     """
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image, paths = results["img"], results["view_paths"]
-        _check_size(results["img_path"], image, results)
-        view, choice = image, np.random.randint(len(paths) + 1)
-        if choice < len(paths):
-            view = np.asarray(read_image(Path(paths[choice])))[..., ::-1]
-            _check_size(paths[choice], view, results)
-        results["img"] = np.concatenate([image, view], 2)
+        image = results["img"]
+        size = (results.get("height", image.shape[0]), results.get("width", image.shape[1]))
+        check_size(results["img_path"], image, size)
+        view = draw_view(results["view_paths"], size)
+        results["img"] = np.concatenate([image, image if view is None else view[..., ::-1]], 2)
         return results
-
-
-def _check_size(path: str, image: np.ndarray, results: Mapping[str, Any]) -> None:
-    if image.shape[:2] != (results["height"], results["width"]):
-        raise InputError(
-            f"{path} is {image.shape[1]}×{image.shape[0]} once its EXIF orientation is applied, "
-            f"but the annotations say {results['width']}×{results['height']}"
-        )
 
 
 @TRANSFORMS.register_module()
@@ -66,12 +55,13 @@ class PackVCLRInputs(PackDetInputs):
 class VCLRDataPreprocessor(DetDataPreprocessor):
     """In training, `inputs` becomes a dict of the "natural" batch and the augmented "view" batch.
 
-    `augment` holds the fields of `vclr.augment.AppearanceAugment`.
+    `augment` holds the fields of `vclr.augment.AppearanceAugment`, or is False for none.
     """
 
-    def __init__(self, *, augment: Mapping[str, Any] | None = None, **arguments: Any) -> None:
+    def __init__(self, *, augment: Mapping[str, Any] | bool | None = True, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.augment = AppearanceAugment(**(augment or {}))
+        fields = augment if isinstance(augment, Mapping) else {}
+        self.augment = None if augment is False else AppearanceAugment(**fields)
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
         batch = super().forward({"inputs": data["inputs"], "data_samples": data["data_samples"]}, training)
@@ -79,8 +69,10 @@ class VCLRDataPreprocessor(DetDataPreprocessor):
             if "views" not in data:
                 raise InputError("the training pipeline must end in PackVCLRInputs")
             views = super().forward({"inputs": data["views"], "data_samples": None})["inputs"]
-            for view, sample in zip(views, batch["data_samples"], strict=True):
-                visible = view[:, : sample.img_shape[0], : sample.img_shape[1]]
-                visible.copy_(self.augment(visible))
+            if self.augment is not None:
+                scale = (self.mean, self.std) if self._enable_normalize else ()
+                for view, sample in zip(views, batch["data_samples"], strict=True):
+                    visible = view[:, : sample.img_shape[0], : sample.img_shape[1]]
+                    visible.copy_(self.augment(visible, *scale))
             batch["inputs"] = {"natural": batch["inputs"], "view": views}
         return batch

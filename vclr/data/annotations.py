@@ -1,4 +1,4 @@
-"""The one reader of COCO instance files, and the training targets that they give."""
+"""Annotations as known and novel objects, and the training targets that they give."""
 
 import warnings
 from dataclasses import dataclass, field
@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from shapefirst.errors import InputError
-from shapefirst.files import check_header, read_json
-from vclr.data import proposals, rle
+from vclr.data import rle
 from vclr.data.classes import Known, known_ids
+from vclr.data.coco import read_coco
 
 
 @dataclass(slots=True)
 class Instance:
-    """An annotation: `box` is [x, y, w, h] in pixels, and `mask` a COCO segmentation or None."""
+    """An annotation: `box` is [x, y, w, h] in pixels, `mask` a COCO segmentation, `area` in pixels."""
 
     id: int | None
     box: list[float]
     mask: Any
     known: bool
     crowd: bool
+    area: float | None = None
 
 
 @dataclass(slots=True)
@@ -36,27 +37,19 @@ class ImageRecord:
 
 def read_annotations(path: Path, known: Known) -> list[ImageRecord]:
     """Every image of a COCO file with all its annotations, each marked as known or novel."""
-    coco = read_json(path)
-    try:
-        if isinstance(coco.get("info"), dict) and coco["info"].get("format") == proposals.HEADER["format"]:
-            check_header(path, coco["info"], proposals.HEADER)
-        chosen = known_ids({item["id"]: item["name"] for item in coco["categories"]}, known)
-        images = {
-            item["id"]: ImageRecord(item["id"], item["file_name"], item["width"], item["height"])
-            for item in coco["images"]
-        }
-        annotations = coco.get("annotations", [])
-        strays = [item["image_id"] for item in annotations if item["image_id"] not in images]
-        if strays:
-            raise InputError(
-                f"{path} has {len(strays)} annotations of unlisted images, first image id {strays[0]}"
+    coco = read_coco(path)
+    chosen = known_ids({item["id"]: item["name"] for item in coco["categories"]}, known)
+    images = {
+        item["id"]: ImageRecord(item["id"], item["file_name"], item["width"], item["height"])
+        for item in coco["images"]
+    }
+    for item in coco["annotations"]:
+        mask, crowd = _drawable(item.get("segmentation")), bool(item.get("iscrowd"))
+        images[item["image_id"]].instances.append(
+            Instance(
+                item.get("id"), item["bbox"], mask, item["category_id"] in chosen, crowd, item.get("area")
             )
-        for item in annotations:
-            mask, crowd = _drawable(item.get("segmentation")), bool(item.get("iscrowd"))
-            instance = Instance(item.get("id"), item["bbox"], mask, item["category_id"] in chosen, crowd)
-            images[item["image_id"]].instances.append(instance)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a COCO instance file ({type(error).__name__}: {error})") from error
+        )
     return list(images.values())
 
 
@@ -68,11 +61,16 @@ def _drawable(segmentation: Any) -> Any:
 
 
 def read_training_set(
-    annotations: Path, known: Known, proposal_file: Path | None = None, max_overlap: float = 0.5
+    annotations: Path,
+    known: Known,
+    proposal_file: Path | None = None,
+    max_overlap: float = 0.5,
+    unlabelled_only: bool = False,
 ) -> list[ImageRecord]:
     """Images with what v-CLR trains on: their known objects, crowds aside, and their proposals.
 
     Proposals are found by file name. One whose box IoU with a known object is above `max_overlap` is dropped.
+    With `unlabelled_only`, an image that has a known object gets no proposals.
     """
     images = read_annotations(annotations, known)
     for image in images:
@@ -84,6 +82,9 @@ def read_training_set(
         proposed = read_annotations(proposal_file, "all")
         _drop_maskless(proposal_file, proposed)
         _attach(images, {image.file_name: image for image in proposed}, proposal_file, max_overlap)
+    for image in images:
+        if unlabelled_only and image.instances:
+            image.proposals = []
     return images
 
 

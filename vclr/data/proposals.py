@@ -1,5 +1,6 @@
 """Proposal files: COCO instance files with a score on each annotation."""
 
+import glob
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,11 +10,12 @@ from PIL import Image
 from torch import Tensor
 
 from shapefirst.cli import progress
-from shapefirst.files import check_header, check_same_settings, format_header, read_json, write_json
+from shapefirst.files import check_header, check_same_settings, read_json, write_json
 from shapefirst.images import find_images, read_image
+from shapefirst.runtime import gather, rank, world_size
 from vclr.data import rle
+from vclr.data.coco import PROPOSALS_HEADER as HEADER
 
-HEADER = format_header("proposals", 1)
 Proposer = Callable[[Image.Image], tuple[Tensor, Tensor]]
 Entry = dict[str, Any]  # a COCO image with its annotations under "proposals"
 
@@ -23,34 +25,48 @@ def write_proposals(
 ) -> int:
     """Propose objects for each image that `out` lacks, and return how many images that was.
 
-    A proposer maps an image to boolean masks (N, H, W) and scores (N,). Each result is appended to
-    `<out>.partial` at once, so an interrupted run loses one image at most.
+    A proposer maps an image to boolean masks (N, H, W) and scores (N,). Each result is appended to a journal
+    beside `out` at once, so an interrupted run loses one image at most. The ranks share the work.
     """
     sources = find_images([images])
     info = {**HEADER, "settings": dict(settings)}
-    journal = out.with_name(out.name + ".partial")
-    done = {entry["file_name"]: entry for entry in _finished(out, info) + _journalled(journal, info)}
+    done = _so_far(out, info).keys()
     missing = [name for name in sources if name not in done]
-    if missing:
+    gather(None)  # no rank writes before all have read
+    if own := missing[rank() :: world_size()]:
         propose = load_proposer()
+        journal = out.with_name(f"{out.name}.partial" + (f".{rank()}" if rank() else ""))
         if not journal.exists():
             write_json(journal, info)
-        with journal.open("a", encoding="utf-8") as lines:
-            for name in progress(missing, "proposals"):
-                done[name] = _entry(name, read_image(sources[name]), propose)
-                print(json.dumps(done[name]), file=lines, flush=True)
-    if journal.exists():
-        write_json(out, _as_coco([done[name] for name in sorted(done)], info))
-        journal.unlink()
+        with journal.open("r+b") as lines:
+            lines.seek(lines.read().rfind(b"\n") + 1)  # over a line that was cut short
+            lines.truncate()
+            for name in progress(own, "proposals"):
+                lines.write(json.dumps(_entry(name, read_image(sources[name]), propose)).encode() + b"\n")
+                lines.flush()
+    gather(None)
+    if rank() == 0 and (journals := _journals(out)):
+        entries = _so_far(out, info)
+        write_json(out, as_coco([entries[name] for name in sorted(entries)], info))
+        for journal in journals:
+            journal.unlink()
     return len(missing)
+
+
+def _journals(out: Path) -> list[Path]:
+    found = out.parent.glob(f"{glob.escape(out.name)}.partial*")
+    return [path for path in found if path.suffix == ".partial" or path.suffix[1:].isdigit()]
+
+
+def _so_far(out: Path, info: Mapping[str, Any]) -> dict[str, Entry]:
+    parts = [_finished(out, info), *(_journalled(journal, info) for journal in _journals(out))]
+    return {entry["file_name"]: entry for part in parts for entry in part}
 
 
 def _entry(name: str, image: Image.Image, propose: Proposer) -> Entry:
     masks, scores = propose(image)
-    proposals = [
-        {**rle.annotation(mask), "score": round(score, 5)}
-        for mask, score in zip(rle.encode(masks), scores.tolist(), strict=True)
-    ]
+    found = zip(map(rle.annotation, rle.encode(masks)), scores.tolist(), strict=True)
+    proposals = [{**fields, "score": round(score, 5)} for fields, score in found if fields["area"]]
     return {"file_name": name, "width": image.width, "height": image.height, "proposals": proposals}
 
 
@@ -71,16 +87,13 @@ def _finished(out: Path, info: Mapping[str, Any]) -> list[Entry]:
 
 
 def _journalled(journal: Path, info: Mapping[str, Any]) -> list[Entry]:
-    if not journal.exists():
-        return []
-    with journal.open("r+b") as file:
-        *lines, torn = file.read().split(b"\n")
-        _check_info(journal, json.loads(lines[0]) if lines else None, info)
-        file.truncate(file.tell() - len(torn))
+    *lines, _ = journal.read_bytes().split(b"\n")
+    _check_info(journal, json.loads(lines[0]) if lines else None, info)
     return [json.loads(line) for line in lines[1:]]
 
 
-def _as_coco(entries: list[Entry], info: Mapping[str, Any]) -> dict[str, Any]:
+def as_coco(entries: list[Entry], info: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of a proposal file."""
     images = []
     annotations: list[dict[str, Any]] = []
     for image_id, entry in enumerate(entries, 1):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from pycocotools import mask as coco_mask
 from torch import Tensor
 
@@ -12,8 +13,11 @@ Rle = dict[str, Any]
 
 def encode(masks: Tensor) -> list[Rle]:
     """Compress boolean masks (N, H, W), one at a time, into RLEs that JSON can hold."""
-    rles = [coco_mask.encode(mask.T.contiguous().cpu().numpy().view(np.uint8).T) for mask in masks]
-    return [{"size": rle["size"], "counts": rle["counts"].decode()} for rle in rles]
+    return [_as_text(coco_mask.encode(mask.T.contiguous().cpu().numpy().view(np.uint8).T)) for mask in masks]
+
+
+def _as_text(mask: Rle) -> Rle:
+    return {"size": mask["size"], "counts": mask["counts"].decode()}
 
 
 def annotation(mask: Rle) -> dict[str, Any]:
@@ -29,14 +33,25 @@ def annotation(mask: Rle) -> dict[str, Any]:
 def from_segmentation(segmentation: Any, height: int, width: int) -> Rle:
     """The compressed RLE of a COCO `segmentation`: polygons, a list RLE or a compressed RLE."""
     if isinstance(segmentation, list):
-        return coco_mask.merge(coco_mask.frPyObjects(segmentation, height, width))
+        return _as_text(coco_mask.merge(coco_mask.frPyObjects(segmentation, height, width)))
     if isinstance(segmentation["counts"], list):
-        return coco_mask.frPyObjects(segmentation, height, width)
+        return _as_text(coco_mask.frPyObjects(segmentation, *segmentation.get("size", (height, width))))
     return segmentation
 
 
-def overlaps(first: Sequence[Any], second: Sequence[Any]) -> np.ndarray:
-    """The IoU (N, M) of two lists of compressed RLEs, or of two lists of [x, y, w, h] boxes."""
-    if not first or not second:
+def decode(segmentation: Any, height: int, width: int) -> Tensor:
+    """A COCO `segmentation` of any kind as a boolean mask (height, width)."""
+    return torch.from_numpy(coco_mask.decode(from_segmentation(segmentation, height, width)).view(bool))
+
+
+def overlaps(first: Any, second: Any, crowds: Sequence[bool] | None = None) -> np.ndarray:
+    """The IoU (N, M) of two lists of compressed RLEs, or of two lists of [x, y, w, h] boxes.
+
+    Against those of `second` that are `crowds`, it is the share of the first that lies inside.
+    """
+    if not len(first) or not len(second):
         return np.zeros((len(first), len(second)))
-    return coco_mask.iou(list(first), list(second), [0] * len(second))
+    first, second = (
+        list(some) if isinstance(some[0], dict) else np.array(some, float) for some in (first, second)
+    )
+    return coco_mask.iou(first, second, [0] * len(second) if crowds is None else list(map(int, crowds)))

@@ -1,4 +1,4 @@
-"""Appearance-invariant views of a folder of images: colourised depth and edge maps."""
+"""Appearance-invariant views of a folder of images: colourised depth, edge maps, and their folders."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ from shapefirst.cli import progress
 from shapefirst.errors import InputError
 from shapefirst.files import check_header, check_same_settings, format_header, read_json, write_json
 from shapefirst.images import find_images, read_image, write_image
-from shapefirst.runtime import default_device
+from shapefirst.runtime import default_device, gather, rank, world_size
 
 HEADER = format_header("views", 1)
 View = Callable[[Image.Image], Image.Image]
@@ -89,6 +89,7 @@ def write_views(images: Path, out: Path, load_view: Callable[[], View], settings
     """Write `out/<key>.png` for each image that has none yet, and return how many were written.
 
     `settings` describe the view. They are kept in `out/views.json`, so that a folder never mixes two kinds.
+    The ranks share the work.
     """
     if out.resolve().is_relative_to(images.resolve()):
         raise InputError(f"the output {out} lies inside the image folder {images}; put it beside it")
@@ -101,9 +102,11 @@ def write_views(images: Path, out: Path, load_view: Callable[[], View], settings
     elif out.exists() and any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise InputError(f"{out} holds files that `vclr views` did not write; choose an empty folder")
     missing = [key for key in sources if not (out / f"{key}.png").exists()]
-    if missing:
+    gather(None)  # no rank writes before all have looked
+    if own := missing[rank() :: world_size()]:
         view = load_view()
         write_json(record, {**HEADER, "settings": dict(settings)})
-        for key in progress(missing, "views"):
+        for key in progress(own, "views"):
             write_image(out / f"{key}.png", view(read_image(sources[key])))
+    gather(None)
     return len(missing)

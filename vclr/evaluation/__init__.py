@@ -1,0 +1,1 @@
+"""Average recall, and the studies of robustness that build on it."""

@@ -1,0 +1,1 @@
+"""Trained models without their host: the exported format, and the checkpoints that convert to it."""
