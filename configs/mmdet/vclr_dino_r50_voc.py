@@ -1,7 +1,7 @@
 """v-CLR on DINO with ResNet-50, trained on VOC's classes and tested on COCO's other 60.
 
 Values are the paper's or, marked "release", those of the authors' code. The optimiser and the schedule
-are for a total batch of 16.
+are for a total batch of 16. The recipes under `paper/` and `release/` state how they differ from this one.
 """
 
 _base_ = ["mmdet::_base_/default_runtime.py"]
