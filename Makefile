@@ -1,18 +1,21 @@
 PYTHON ?= python3
 MAIN := .envs/main/bin
+PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 export PYTHONNOUSERSITE := 1
 
-.PHONY: demo test lint test-hosts bench env
+.PHONY: demo test lint test-hosts figure1 bench env
 .NOTPARALLEL:
 
 demo: .envs/main/.ready
 	$(MAIN)/python -m demo
 
-# `main` runs every test. The other two run those of the parts that must work there.
+# Each environment runs the tests of the parts that must work there.
+test: export OMP_NUM_THREADS := 1
 test: env lint
-	OMP_NUM_THREADS=1 $(MAIN)/python -m pytest -q --numprocesses 2 --dist loadfile
-	.envs/stock/bin/python -m pytest -q tests/ops/test_detection.py tests/ops/test_boundary.py tests/vclr tests/mmdet
-	.envs/detectron2/bin/python -m pytest -q tests/ops/test_detection.py tests/vclr
+	$(MAIN)/python $(PYTEST) --ignore tests/detrex --ignore tests/both_hosts
+	.envs/stock/bin/python $(PYTEST) tests/ops/test_detection.py tests/ops/test_boundary.py tests/vclr tests/mmdet \
+		tests/detrex tests/both_hosts -m "not hosts and not recipes"
+	.envs/detectron2/bin/python $(PYTEST) tests/ops/test_detection.py tests/vclr tests/detrex
 
 lint: .envs/main/.ready
 	$(MAIN)/ruff check .
@@ -20,8 +23,12 @@ lint: .envs/main/.ready
 	$(MAIN)/mypy
 	$(MAIN)/lint-imports --no-cache
 
-test-hosts: .envs/main/.ready
-	$(MAIN)/python -m pytest -q -m hosts tests/hosts
+test-hosts: .envs/main/.ready .envs/detectron2/.detrex
+	$(MAIN)/python -m pytest -q -m hosts tests/hosts/test_dinov2.py
+	.envs/detectron2/bin/python -m pytest -q -m hosts tests/hosts/test_detrex.py tests/hosts/test_authors.py
+
+figure1: .envs/detectron2/.ready
+	.envs/detectron2/bin/python -m benchmarks.figure1
 
 bench: .envs/main/.ready
 	$(MAIN)/python -m benchmarks
@@ -30,4 +37,8 @@ env: .envs/main/.ready .envs/detectron2/.ready .envs/stock/.ready
 
 .envs/%/.ready: envs/%/conda.txt envs/%/pip.txt envs/create.py pyproject.toml
 	$(PYTHON) envs/create.py $*
+	@touch $@
+
+.envs/detectron2/.detrex: envs/detectron2/detrex.txt .envs/detectron2/.ready
+	.envs/detectron2/bin/python -m pip install --quiet --root-user-action=ignore --requirement $<
 	@touch $@

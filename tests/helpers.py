@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -33,7 +35,8 @@ def run(program, *arguments, fails=False, **variables):
         env=environment | {key: str(value) for key, value in variables.items()},
     )
     assert bool(result.returncode) == fails, result.stdout[-4000:]
-    assert "Traceback" not in result.stdout, result.stdout[-4000:]
+    # detectron2's iopath logs a traceback of its own at every start.
+    assert not re.search(r"Traceback.*\n(?!.*/iopath/)", result.stdout), result.stdout[-4000:]
     return result.stdout
 
 
@@ -59,3 +62,37 @@ def snippet(page, heading):
     """The first block of Python under a heading of a page of the docs."""
     section = (ROOT / "docs" / page).read_text(encoding="utf-8").split(heading)[1]
     return section.split("```python\n")[1].split("```")[0]
+
+
+def assert_segment_agrees(checkpoint, coco, recalls, folder, tolerance):
+    """`vclr export`, `segment` and `evaluate` must give the novel `recalls` that a host printed."""
+    run("vclr", "export", checkpoint, "--out", folder / "model.safetensors")
+    run(
+        "vclr",
+        "segment",
+        coco / "val2017",
+        "--weights",
+        folder / "model.safetensors",
+        "--out",
+        folder / "found",
+    )
+    files = coco / "annotations/instances_val2017.json", folder / "found/results.json"
+    printed = run("vclr", "evaluate", *files, "--known", "voc", "--json")
+    ours = json.loads(printed[printed.index("{") :])
+    for key, value in recalls.items():
+        assert abs(ours[key] - float(value)) <= tolerance, key
+
+
+def shake(model, std=0.02):
+    """Move a new model off its zeros and ones, which would hide a tensor in the wrong place."""
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if tensor.is_floating_point() and name not in ("mean", "std") and "preprocessor" not in name:
+            tensor.data += (std if tensor.ndim < 3 else std / 10) * torch.randn_like(tensor)
+    return model
+
+
+def lacking_gradients(model):
+    trained = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
+    return [
+        name for name, parameter in trained if parameter.grad is None or not parameter.grad.isfinite().all()
+    ]

@@ -17,3 +17,11 @@ def test_the_ops_example_runs():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_shares_of_target_sizes(scenes, monkeypatch):
+    monkeypatch.chdir(scenes)
+    names = {}
+    exec(snippet("vclr-data.md", "## The sizes of the targets"), names)
+    assert [share.tolist() for share in names["shares"]] == [[1, 0, 0]] * 2
+    assert len(names["both"]) == len(names["truth"]) + 4

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import shared_ops
 from mmdet_vclr.attention import use_shared_attention
-from tests.helpers import BACKENDS, KERNEL_DEVICE, ops_called, snippet, spawn
+from tests.helpers import BACKENDS, KERNEL_DEVICE, lacking_gradients, ops_called, snippet, spawn
 from tests.mmdet.conftest import CONFIGS
 
 DETECTORS = ["DINO", "two-stage", "one-stage"]
@@ -40,13 +40,6 @@ def batch(config, size=2, empty=False):
 def losses_of(model, data, wrapper=None):
     torch.manual_seed(0)
     return (wrapper or model)(**model.data_preprocessor(copy.deepcopy(data), True), mode="loss")
-
-
-def lacking_gradients(model):
-    trained = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
-    return [
-        name for name, parameter in trained if parameter.grad is None or not parameter.grad.isfinite().all()
-    ]
 
 
 @pytest.mark.parametrize("coordinates", [2, 4])

@@ -1,7 +1,6 @@
 """MMDetection's own tools, unedited, with torch's safe loading left on."""
 
 import re
-import shutil
 from pathlib import Path
 
 import mmdet
@@ -12,9 +11,9 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmdet_vclr import export_detector, load_detector
-from shapefirst.files import read_json, write_json
-from tests.helpers import run
+from tests.helpers import assert_segment_agrees, run
 from tests.mmdet.conftest import CONFIGS
+from vclr.segmenter import Segmenter
 
 TOOLS = Path(mmdet.__file__).parent / ".mim" / "tools"
 
@@ -23,31 +22,21 @@ def recalls(log):
     return dict(re.findall(r"novel/(\w+/AR@\d+): ([\d.]+)", log))
 
 
-def test_prepare_train_resume_and_test_on_real_images(data, tmp_path):
-    root, work = tmp_path / "train2017" / "coco", tmp_path / "work"
-    for split in ("train2017", "val2017"):
-        coco = read_json(data / f"coco/annotations/instances_{split}.json")
-        coco["images"] = sorted(coco["images"], key=lambda image: image["id"])[:6]
-        ids = {image["id"] for image in coco["images"]}
-        coco["annotations"] = [item for item in coco["annotations"] if item["image_id"] in ids]
-        write_json(root / f"annotations/instances_{split}.json", coco)
-        (root / split).mkdir()
-        for image in coco["images"]:
-            shutil.copy(data / "coco" / split / image["file_name"], root / split)
-    run("vclr", "views", root / "train2017", "--kind", "edge", "--out", tmp_path / "edge")
-    run("vclr", "propose", root / "train2017", "--size", 224, "--out", tmp_path / "proposals.json")
+def test_prepare_train_resume_and_test_on_real_images(small_coco, tmp_path):
+    work, edge = tmp_path / "work", small_coco["VCLR_PREPARED"] / "edge"
 
     def tool(name, *arguments, steps=0):
-        options = [f"train_cfg.max_iters={steps}", f"train_dataloader.dataset.views=[{tmp_path / 'edge'}]"]
+        options = [f"train_cfg.max_iters={steps}", f"train_dataloader.dataset.views=[{edge}]"]
         options += ["param_scheduler.1.end=4", "default_hooks.logger.interval=1"]
         command = TOOLS / name, CONFIGS / "vclr_dino_r18_small.py", *arguments, "--work-dir", work
-        return run("python", *command, "--cfg-options", *options, COCO_ROOT=root, VCLR_PREPARED=tmp_path)
+        return run("python", *command, "--cfg-options", *options, **small_coco)
 
     assert float(re.findall(r" loss_obj: ([\d.]+)", tool("train.py", steps=2))[-1]) > 0
     resumed = tool("train.py", "--resume", steps=4)
     assert re.findall(r"Iter\(train\) \[(\d)/4\]", resumed) == ["3", "4"]
     assert recalls(tool("test.py", work / "iter_4.pth")) == recalls(resumed)
     assert float(recalls(resumed)["bbox/AR@100"]) > 0 and "segm/AR@100" in recalls(resumed)
+    assert_segment_agrees(work / "iter_4.pth", small_coco["COCO_ROOT"], recalls(resumed), tmp_path, 0.01)
 
 
 class Snapshots(Hook):
@@ -95,4 +84,11 @@ def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(config, 
     )
     found = [inference_detector(model, str(scenes / "val/0000.png")).pred_instances for model in models]
     assert len(found[0]) > 0
+    for path in (tmp_path / "model.safetensors", checkpoint):  # both open without the host, too
+        alone = Segmenter(path, "cpu", (64, 64))(scenes / "val/0000.png")
+        config.test_dataloader.dataset.pipeline[1].scale = (64, 64)
+        hosted = inference_detector(
+            init_detector(config, str(checkpoint), device="cpu"), str(scenes / "val/0000.png")
+        )
+        torch.testing.assert_close(alone.boxes, hosted.pred_instances.bboxes, atol=1e-3, rtol=0)
     torch.testing.assert_close(*(some.to_dict() for some in found))

@@ -43,7 +43,7 @@ def test_faults_in_proposals_are_said_with_count_and_first_id(tmp_path):
     [
         (["persn"], {}, "did you mean 'person'"),
         (["zebra"], {}, "no object of the known classes"),
-        ("coco", {}, "must be a list of class names"),
+        ("imagenet", {}, "must be a list of class names"),
         ("all", {"names": ["other.jpg"]}, "lists none of the dataset's images"),
         ("all", {"width": 41}, "a.jpg is 41×30"),
         ("all", {"annotations": [{"image_id": 5}]}, "1 annotations of unlisted images, first image id 5"),

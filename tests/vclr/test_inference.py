@@ -1,7 +1,9 @@
 import pytest
 import torch
 
+from benchmarks.harness import peak_megabytes
 from vclr.augment import AppearanceAugment
+from vclr.data import rle
 from vclr.inference import PostProcessor
 
 
@@ -27,7 +29,31 @@ def test_padding_changes_neither_masks_nor_scores():
     padded[0, 8, 15] = 9
     arguments = torch.zeros(1), torch.full((1, 4), 0.5)
     alone = PostProcessor()(*arguments, masks, (1, 1), (60, 80))
-    torch.testing.assert_close(PostProcessor()(*arguments, padded, (2 / 3, 1 / 2), (60, 80)), alone)
+    batched = PostProcessor()(*arguments, padded, (2 / 3, 1 / 2), (60, 80))
+    torch.testing.assert_close(*((found.boxes, found.scores, found.masks) for found in (batched, alone)))
+    assert batched.rles() == rle.encode(alone.masks)
+
+
+def test_300_masks_of_a_large_photo_are_encoded_in_bounded_memory():
+    masks = torch.full((300, 15, 20), -1.0)
+    masks.view(300, 300).fill_diagonal_(3)
+    boxes = torch.cat(
+        [
+            torch.cartesian_prod(torch.arange(15) / 16, torch.arange(20) / 21) + 0.03,
+            torch.full((300, 2), 0.02),
+        ],
+        1,
+    )
+    found, rles = PostProcessor()(torch.zeros(300), boxes, masks, (1, 1), (3000, 4000)), []
+    assert peak_megabytes(lambda: rles.extend(found.rles()), "cpu") < 200  # all at once would be 3,600
+    assert len({mask["counts"] for mask in rles}) == 300
+    assert torch.equal(rle.decode(rles[7], 3000, 4000), found[7:8].masks[0])
+
+
+def test_grey_is_grey_in_pixels_and_not_in_normalised_values():
+    mean, std = torch.tensor([[120.0, 110, 90], [50, 60, 70]])[..., None, None]
+    result = AppearanceAugment(grey_probability=1)(torch.randn(3, 16, 16), mean, std) * std + mean
+    torch.testing.assert_close(result[0], result[2])
 
 
 def test_augmentation_blends_erases_and_greys():

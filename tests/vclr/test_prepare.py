@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from pycocotools.coco import COCO
+from scipy.ndimage import binary_dilation, binary_erosion
 from scipy.stats import spearmanr
 
 from shapefirst.errors import InputError
@@ -13,6 +14,7 @@ from shapefirst.images import read_image, write_image
 from tests.helpers import run
 from vclr.data.maskcut import cut_objects, snap_to_colours
 from vclr.data.proposals import write_proposals
+from vclr.data.style import style_view
 from vclr.data.views import depth_view, find_views, write_views
 
 
@@ -110,3 +112,40 @@ def test_zoedepth_view_follows_a_real_sensor(data):
     view = np.asarray(depth_view("Intel/zoedepth-nyu-kitti", "gray")(read_image(colour)))[..., 0]
     depth = np.asarray(Image.open(sensor))
     assert spearmanr(view[depth > 0], depth[depth > 0])[0] > 0.8
+
+
+def test_stylised_views_over_two_ranks_keep_outlines_and_lose_colours(scenes, tmp_path):
+    arguments = "views", scenes / "train", "--kind", "style", "--out", tmp_path / "style"
+    assert "4 new style views" in run(
+        "torchrun", "--standalone", "--nproc-per-node", 2, "-m", "vclr", *arguments
+    )
+    coco, turns = COCO(scenes / "train.json"), []
+    for image in coco.imgs.values():
+        natural, view = (
+            read_image(folder / image["file_name"]) for folder in (scenes / "train", tmp_path / "style")
+        )
+        assert np.abs(np.asarray(style_view(natural), float) - view).max() <= 1  # whichever rank made it
+        masks, view = (
+            [coco.annToMask(item) > 0 for item in coco.imgToAnns[image["id"]]],
+            np.asarray(view, float),
+        )
+        change = np.hypot(*np.gradient(view, axis=(0, 1))).sum(2)
+        outline = np.any([binary_dilation(mask) & ~binary_erosion(mask) for mask in masks], 0)
+        assert change[outline].mean() > 2 * change[~outline].mean()
+        turns.append(view[masks[0]].mean(0))  # the red metal object
+    assert np.std(turns, 0).mean() > 25
+
+
+def test_paintings_lend_their_colours(images, tmp_path):
+    write_image(tmp_path / "blue.png", Image.new("RGB", (9, 9), (40, 60, 200)))
+    view = style_view(read_image(images / "a.jpg"), [tmp_path / "blue.png"])
+    assert np.asarray(view).mean((0, 1)) == pytest.approx([40, 60, 200], abs=12)
+
+
+def test_journals_of_more_ranks_than_now_are_taken_up(images, tmp_path):
+    out = tmp_path / "p[1].json"
+    with pytest.raises(KeyboardInterrupt):
+        write_proposals(images, out, lambda: Interrupted(bright_part, 2), {})
+    (tmp_path / "p[1].json.partial").rename(tmp_path / "p[1].json.partial.3")
+    assert write_proposals(images, out, lambda: Interrupted(bright_part, 1), {}) == 1
+    assert len(read_json(out)["annotations"]) == 3 and not list(tmp_path.glob("*partial*"))
