@@ -1,4 +1,4 @@
-"""`make bench`: time each op and the criterion against their peers, on the GPU if there is one."""
+"""`make bench`: time each op, the criterion and the evaluator against their peers, on a GPU if any."""
 
 from pathlib import Path
 
@@ -8,8 +8,10 @@ from benchmarks.cases import OPS
 from benchmarks.criterion import criterion_rows
 from benchmarks.harness import write_rows
 from benchmarks.ops import op_rows
+from benchmarks.recall import recall_rows
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 rows = [row for op in OPS for row in op_rows(op, device)]
 rows += [row for head in ("wide", "lean") for row in criterion_rows(head, device)]
+rows += recall_rows()
 write_rows(Path("outputs", "bench", "results.json"), rows)
