@@ -11,10 +11,6 @@ from tests.datasets import lay_out_datasets
 from tests.helpers import run
 from vclr.data.proposals import write_proposals
 
-# Triton reads this when a kernel is defined, so it comes before any import of one.
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
-
 
 @pytest.fixture(autouse=True)
 def seeded():
