@@ -71,6 +71,14 @@ def _soft_bin_cross_entropy(positions: int, bins: int) -> Case:
     return Case(shared_ops.soft_bin_cross_entropy, tensors, {"temperature": 0.1}, trained=(0,), halved=(0,))
 
 
+def _prototype_cross_entropy(tokens: int, prototypes: int, dim: int) -> Case:
+    # Vectors of about unit length whose products bf16 holds exactly, so that every type has the same logits.
+    scale = 0.5 ** (dim.bit_length() // 2)
+    units = [scale * torch.randn(count, dim).sign() for count in (tokens, prototypes) * 2]
+    tensors = *units, 0.05 * torch.randn(prototypes), torch.rand(tokens)
+    return Case(shared_ops.prototype_cross_entropy, tensors, trained=(0, 1), halved=(0, 1, 2, 3))
+
+
 def _snap_chords(batch: int, height: int, width: int, corners: int) -> Case:
     points = torch.rand(batch, corners, 2) * torch.tensor([width, height]) - 0.5
     counts = inputs.counts(batch, corners) if batch < 4 else torch.full((batch,), corners)
@@ -141,6 +149,9 @@ _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     ),
     _soft_bin_cross_entropy: dict(
         empty=(0, 32), unit=(1, 1), odd=(75, 21), small=(40960, 32), paper=(327680, 32)
+    ),
+    _prototype_cross_entropy: dict(
+        empty=(0, 5, 3), unit=(1, 1, 1), odd=(7, 9001, 37), small=(512, 65536, 256), paper=(8192, 65536, 256)
     ),
     _snap_chords: dict(
         empty=(0, 4, 4, 5),

@@ -151,3 +151,15 @@ def render_field(
         support.unflatten(1, size),
         tokens.unflatten(1, (size[0] // tile, size[1] // tile)),
     )
+
+
+def prototype_cross_entropy(
+    features: Tensor,
+    prototypes: Tensor,
+    teacher_features: Tensor,
+    teacher_prototypes: Tensor,
+    center: Tensor,
+    weights: Tensor,
+) -> Tensor:
+    labels = (((teacher_features @ teacher_prototypes.T).float() - center) / 0.07).softmax(1)
+    return weights @ F.cross_entropy((features @ prototypes.T).float() / 0.1, labels, reduction="none")

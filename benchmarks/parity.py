@@ -19,6 +19,7 @@ _CONTINUOUS = (
     shared_ops.point_mask_loss,
     shared_ops.deformable_attention,
     shared_ops.soft_bin_cross_entropy,
+    shared_ops.prototype_cross_entropy,
 )
 _EXACT = (shared_ops.linear_assignment, shared_ops.vote_pairs)
 

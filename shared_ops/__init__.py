@@ -9,6 +9,7 @@ from shared_ops.deform_attn import deformable_attention
 from shared_ops.gradients import level_lines
 from shared_ops.match_cost import matching_cost
 from shared_ops.point_loss import point_mask_loss
+from shared_ops.prototypes import prototype_cross_entropy
 from shared_ops.render import render_field
 from shared_ops.votes import vote_pairs
 
@@ -21,6 +22,7 @@ __all__ = [
     "linear_assignment",
     "matching_cost",
     "point_mask_loss",
+    "prototype_cross_entropy",
     "read_field",
     "render_field",
     "snap_chords",

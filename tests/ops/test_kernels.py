@@ -85,7 +85,8 @@ def test_op_is_registered_for_autograd_and_compilation(op):
     with shared_ops.use_backend("triton"):
         with Calls() as calls:
             eager = evaluate(case)
-        assert len(calls.seen) == (2 if case.trained else 1)
+        # The prototypes' kernel writes its gradient in the forward pass.
+        assert len(calls.seen) == (2 if case.trained and op != "prototype_cross_entropy" else 1)
         for kernel_op, arguments in calls.seen:
             arguments = [item.detach() if torch.is_tensor(item) else item for item in arguments]
             torch.library.opcheck(kernel_op, arguments, test_utils=("test_schema", "test_faketensor"))
@@ -94,5 +95,5 @@ def test_op_is_registered_for_autograd_and_compilation(op):
 
 def test_every_kernel_compiles_for_sm90():
     sizes = json.loads(run("python", "-m", "tests.ops.compile_sm90").splitlines()[-1])
-    assert len(sizes) == 13
+    assert len(sizes) == 14
     assert all(sizes.values()), sizes
