@@ -1,6 +1,7 @@
-"""The ViT: timm's RoPE transformer in LingBot-Vision's layout, with a mask token."""
+"""The ViT: timm's transformer in LingBot-Vision's layout or in DINOv2's, with a mask token."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
@@ -8,6 +9,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import DropPath, LayerNorm
 from timm.models.eva import Eva
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 # Width, blocks and heads.
 ARCHITECTURES = {
@@ -19,39 +21,49 @@ ARCHITECTURES = {
 }
 
 
+def timm_arguments(student: DictConfig) -> dict[str, Any]:
+    """The arguments of timm's `Eva` that decide which tensors the config's `student` has, and their use."""
+    width, depth, heads = ARCHITECTURES[student.arch]
+    gated, rotary = student.ffn_layer != "mlp", student.positions == "rope"
+    return {
+        "img_size": student.position_grid * student.patch_size,
+        "patch_size": student.patch_size,
+        "embed_dim": width,
+        "depth": student.depth or depth,
+        "num_heads": heads,
+        "num_classes": 0,
+        "global_pool": "token",
+        "qkv_bias": student.qkv_bias,
+        "swiglu_mlp": gated,
+        "swiglu_align_to": 8 if gated else 0,
+        "mlp_ratio": 8 / 3 if gated else 4,
+        "init_values": student.layerscale or None,
+        "num_reg_tokens": student.num_register_tokens,
+        "dynamic_img_size": True,
+        "use_abs_pos_emb": not rotary,
+        "no_embed_class": True,
+        "use_rot_pos_emb": rotary,
+        "rope_type": "dinov3",
+        "rope_temperature": 100,
+        "rope_rotate_half": True,
+    }
+
+
 class Backbone(Eva):
     """Built from the config's `student` section."""
 
     def __init__(self, student: DictConfig) -> None:
-        width, depth, heads = ARCHITECTURES[student.arch]
-        gated = student.ffn_layer != "mlp"
         super().__init__(
-            patch_size=student.patch_size,
-            embed_dim=width,
-            depth=student.depth or depth,
-            num_heads=heads,
-            num_classes=0,
-            global_pool="token",
-            qkv_bias=student.qkv_bias,
-            swiglu_mlp=gated,
-            swiglu_align_to=8 if gated else 0,
-            mlp_ratio=8 / 3 if gated else 4,
+            **timm_arguments(student),
             drop_path_rate=student.drop_path_rate,
-            init_values=student.layerscale or None,
-            num_reg_tokens=student.num_register_tokens,
-            norm_layer=partial(LayerNorm, eps=1e-5),
-            dynamic_img_size=True,
-            use_abs_pos_emb=False,
-            use_rot_pos_emb=True,
-            rope_type="dinov3",
-            rope_temperature=100,
-            rope_rotate_half=True,
+            norm_layer=partial(LayerNorm, eps=1e-5 if student.positions == "rope" else 1e-6),
             rope_rescale_coords=student.rope_rescale_coords if student.rope_rescale_coords != 1 else None,
         )
         if student.drop_path_uniform:
             for block in self.blocks:
                 block.drop_path1 = block.drop_path2 = DropPath(student.drop_path_rate)
-        self.mask_token = nn.Parameter(torch.zeros(1, width))
+        self.patch_size: int = student.patch_size
+        self.mask_token = nn.Parameter(torch.zeros(1, self.embed_dim))
         self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD)[:, None, None], persistent=False)
 
@@ -65,6 +77,9 @@ class Backbone(Eva):
             patches = torch.where(masks.view(*patches.shape[:3], 1), self.mask_token, patches)
         tokens, rope = self._pos_embed(patches)
         for block in self.blocks:
-            tokens = block(tokens, rope=rope)
+            if self.grad_checkpointing and tokens.requires_grad:
+                tokens = checkpoint(block, tokens, rope, use_reentrant=False)
+            else:
+                tokens = block(tokens, rope)
         tokens = self.norm(tokens)
         return tokens[:, 0], tokens[:, self.num_prefix_tokens :]

@@ -1,6 +1,7 @@
 """Projection heads."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,6 +18,16 @@ def mlp(inputs: int, hidden: int, outputs: int, layers: int) -> nn.Sequential:
     return nn.Sequential(*modules[:-1])
 
 
+class Scores(NamedTuple):
+    """Logits (N, K) as their two factors: `features` (N, d) and `prototypes` (K, d)."""
+
+    features: Tensor
+    prototypes: Tensor
+
+    def logits(self) -> Tensor:
+        return F.linear(self.features, self.prototypes)
+
+
 class Prototypes(nn.Linear):
     """Scores of ℓ₂-normalised features (..., inputs) against `count` prototypes: cosines, if `unit`."""
 
@@ -25,14 +36,15 @@ class Prototypes(nn.Linear):
         nn.init.trunc_normal_(self.weight, std=0.02)
         self.unit = unit
 
-    def forward(self, features: Tensor) -> Tensor:
-        weight = F.normalize(self.weight, dim=1) if self.unit else self.weight
+    def forward(self, features: Tensor) -> Scores:  # type: ignore[override]
+        # A copy at least, since the result outlives what FSDP has gathered.
+        weight = F.normalize(self.weight, dim=1) if self.unit else self.weight.clone()
         length = features.norm(dim=-1, keepdim=True).clamp(min=1e-6).to(features.dtype)
-        return F.linear(features / length, weight)
+        return Scores(features / length, weight)
 
 
 class ProjectionHead(nn.Module):
-    """DINO's head: from tokens (N, D) through a bottleneck to logits (N, `prototypes`)."""
+    """DINO's head: from tokens (N, D) through a bottleneck to scores against its `prototypes`."""
 
     def __init__(
         self, dim: int, *, hidden: int, bottleneck: int, layers: int, prototypes: int, unit: bool
@@ -41,5 +53,5 @@ class ProjectionHead(nn.Module):
         self.mlp = mlp(dim, hidden, bottleneck, layers)
         self.last_layer = Prototypes(bottleneck, prototypes, unit=unit)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor) -> Scores:
         return self.last_layer(self.mlp(tokens))

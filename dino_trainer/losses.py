@@ -1,10 +1,16 @@
 """The teacher's distributions, and the DINO, iBOT and KoLeo losses."""
 
+import math
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dino_trainer.heads import Scores
 from shapefirst.runtime import mean_over_ranks
+from shared_ops import prototype_cross_entropy
+from shared_ops.prototypes import rows_at_once
 
 STUDENT_TEMPERATURE = 0.1
 
@@ -28,27 +34,46 @@ class Center(nn.Module):
 
 
 class Centering(Center):
-    """The teacher's distributions (N, K) from its logits (N, K), by centering and sharpening."""
+    """What to subtract (K,) from the teacher's scores before sharpening: their moving average so far."""
 
-    def forward(self, logits: Tensor, temperature: float) -> Tensor:
-        probabilities = (logits - self.value).div_(temperature).softmax(-1)
-        self.update(logits.sum(0, dtype=torch.float32), len(logits))
-        return probabilities
+    def forward(self, scores: Scores, temperature: float) -> Tensor:
+        center = self.value.clone()
+        with torch.autocast(center.device.type, enabled=False):
+            self.update(scores.prototypes.float() @ scores.features.float().sum(0), len(scores.features))
+        return center
 
 
 class SinkhornKnopp(nn.Module):
-    """The teacher's distributions (N, K) from its logits (N, K), with equal use of the prototypes."""
+    """What to subtract (K,) from the teacher's scores, so that this batch uses the prototypes equally.
 
-    def forward(self, logits: Tensor, temperature: float) -> Tensor:
-        scores = logits.float() / temperature
-        # A shift of all scores cancels. This one keeps the exponential in range, and equal on all ranks.
-        peak = mean_over_ranks(scores.amax() if scores.numel() else scores.new_zeros(()))
-        plan = scores.sub_(peak).exp_()
-        tiny = torch.finfo(plan.dtype).tiny
-        for _ in range(3):
-            plan /= mean_over_ranks(plan.sum(0)).clamp(min=tiny)
-            plan /= plan.sum(1, keepdim=True).clamp(min=tiny)
-        return plan
+    Sinkhorn's scaling of each prototype is such a shift, so the logits are needed only a chunk at a time.
+    """
+
+    def forward(self, scores: Scores, temperature: float) -> Tensor:
+        features, prototypes = scores
+        chunks = features.split(rows_at_once(prototypes)) if len(features) else ()
+
+        def sharpened() -> Iterator[Tensor]:
+            return (Scores(chunk, prototypes).logits().float().div_(temperature) for chunk in chunks)
+
+        shift = prototypes.new_full((len(prototypes),), -math.inf, dtype=torch.float32)
+        for logits in sharpened():
+            shift = shift.logaddexp(logits.logsumexp(0))
+        # The ranks add their sums relative to a level that keeps the exponential in range.
+        level = mean_over_ranks(shift.amax().nan_to_num(neginf=0))
+        tiny = torch.finfo(shift.dtype).tiny
+        shift = mean_over_ranks((shift - level).exp()).clamp(min=tiny).log()
+        for _ in range(2):
+            use = sum(
+                (logits.sub_(shift).softmax(1).sum(0) for logits in sharpened()), torch.zeros_like(shift)
+            )
+            shift += mean_over_ranks(use).clamp(min=tiny).log()
+        return temperature * shift
+
+
+def teacher_labels(scores: Scores, center: Tensor, temperature: float) -> Tensor:
+    """The teacher's distributions (N, K), centred and sharpened."""
+    return (scores.logits() - center).div_(temperature).softmax(-1)
 
 
 def _cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
@@ -67,12 +92,16 @@ def dino_losses(logits: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
     ).sum() / pairs
 
 
-def ibot_loss(logits: Tensor, teacher: Tensor, crop: Tensor, masks: Tensor) -> Tensor:
-    """The cross-entropy (M, K) of the M masked tokens, averaged within each crop and then over all crops.
+def ibot_loss(student: Scores, teacher: Scores, center: Tensor, temperature: float, masks: Tensor) -> Tensor:
+    """The cross-entropy of the masked tokens, averaged within each crop and then over all crops.
 
-    `crop` (M,) gives each token's row in the boolean `masks` (B, N).
+    The scores have one row for each token that the boolean `masks` (B, N) sets, in its order.
     """
-    return (_cross_entropy(logits, teacher) / masks.sum(1)[crop]).sum() / len(masks)
+    counts = masks.sum(1)
+    weights = (1 / (len(masks) * counts)).repeat_interleave(counts, output_size=len(student.features))
+    return prototype_cross_entropy(
+        *student, *teacher, center, weights, temperature=STUDENT_TEMPERATURE, teacher_temperature=temperature
+    )
 
 
 def koleo_loss(tokens: Tensor) -> Tensor:

@@ -30,3 +30,14 @@ class MetaArch(nn.Module, ABC):
     @abstractmethod
     def exported(self) -> Tensors:
         """The tensors of a teacher export."""
+
+    def start(self, *, restored: bool) -> None:
+        """Load what a new run starts from, before sharding. If `restored`, a checkpoint has been loaded."""
+
+    def networks(self) -> list[nn.Module]:
+        """The modules that FSDP shards, each on its own. Every rank must call each of them in every step."""
+        return list(self.student.values())
+
+    def saved(self, *, next_stage: bool = False) -> Tensors:
+        """The tensors of a checkpoint, or those of them that the `next_stage` takes over."""
+        return self.state_dict()

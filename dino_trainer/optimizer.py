@@ -33,7 +33,9 @@ def build_optimizer(student: nn.ModuleDict, optim: DictConfig) -> AdamW:
 def _layers_above(name: str, blocks: int) -> int:
     if name.startswith("backbone.blocks."):
         return blocks - int(name.split(".")[2])
-    embeds = name.startswith("backbone.") and ("patch_embed" in name or name.endswith("_token"))
+    embeds = name.startswith("backbone.") and (
+        "patch_embed" in name or name.endswith(("_token", "pos_embed"))
+    )
     return blocks + 1 if embeds else 0
 
 

@@ -9,7 +9,11 @@ from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from dino_trainer.meta_arch import MetaArch
+from dino_trainer.pretrained import Pretrained
 from shapefirst.errors import InputError
+
+# From frames (B, 3, H, W) in [0, 1] and their patch tokens (B, h, w, D) to their boundary tokens (B, h, w).
+Boundaries = Callable[[Tensor, Tensor], Tensor]
 
 
 class BranchTargets(Protocol):
@@ -48,11 +52,13 @@ class Registry:
         defaults: further top-level config sections.
         meta_architectures: what `MODEL.META_ARCHITECTURE` can name; each takes the config and this registry.
         branches: objectives to add to `SSLMetaArch`; each takes the config.
+        boundaries: for `eval track`; it takes the teacher, or None for a model of timm.
     """
 
     defaults: dict[str, Any] = field(default_factory=dict)
     meta_architectures: dict[str, Callable[[DictConfig, "Registry"], MetaArch]] = field(default_factory=dict)
     branches: dict[str, Callable[[DictConfig], Branch]] = field(default_factory=dict)
+    boundaries: Callable[[Pretrained | None], Boundaries] | None = None
 
     def add_plugins(self, plugins: Iterable[str]) -> None:
         """Import the modules named `plugins`, and let each register its entries."""

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 class Schedule:
     """One step's values, under their names in the log."""
 
+    iteration: int
     lr: float
     wd: float
     mom: float
@@ -41,6 +42,7 @@ def schedule_at(config: DictConfig, step: int) -> Schedule:
         else _cosine(optim.lr, optim.min_lr, step - warmup, total - warmup)
     )
     return Schedule(
+        iteration=step,
         lr=lr,
         wd=_cosine(optim.weight_decay, optim.weight_decay_end, step, total),
         mom=_cosine(teacher.momentum_teacher, teacher.final_momentum_teacher, step, total),

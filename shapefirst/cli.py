@@ -2,14 +2,15 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Annotated, TypeVar
 
 import typer
 
 from shapefirst.errors import InputError
 
 T = TypeVar("T")
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 
 
 def new_app(summary: str) -> typer.Typer:
@@ -27,7 +28,7 @@ def run(app: typer.Typer) -> None:
         sys.exit(f"error: {error}")
 
 
-def progress(items: Sequence[T], description: str) -> Iterable[T]:
+def progress(items: Iterable[T], description: str) -> Iterable[T]:
     """Iterate over `items` under a progress bar on standard error, which only the first rank shows."""
     from rich.console import Console
     from rich.progress import track

@@ -21,6 +21,8 @@ def ema_update(teacher: nn.Module, student: nn.Module, momentum: float) -> None:
     for old, new in zip(
         (*teacher.parameters(), *teacher.buffers()), (*student.parameters(), *student.buffers()), strict=True
     ):
+        if hasattr(old, "to_local"):  # FSDP shards both alike, so each rank averages its own part
+            old, new = old.to_local(), new.to_local()  # type: ignore[attr-defined]
         if old.is_floating_point():
             averaged.append(old)
             sources.append(new)

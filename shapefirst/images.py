@@ -1,7 +1,9 @@
 """The one reader of image files."""
 
 import os
+import re
 from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +34,14 @@ def find_images(paths: Iterable[Path]) -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
+def find_frames(folder: Path) -> list[Path]:
+    """The images of a video's `folder`, with the numbers in their names in order: 9 comes before 10."""
+    found = find_images([folder])
+    return [
+        found[name] for name in sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    ]
+
+
 def _walk(root: Path) -> dict[str, Path]:
     files = {}
     for folder, subfolders, names in os.walk(root, followlinks=True):
@@ -45,14 +55,19 @@ def _walk(root: Path) -> dict[str, Path]:
 
 def read_image(path: Path) -> Image.Image:
     """Read a file as 8-bit RGB, turned upright as its EXIF orientation says."""
+    return decode_image(path, path)
+
+
+def decode_image(content: Path | bytes, name: object) -> Image.Image:
+    """The same for a file's bytes. `name` is what an error calls it."""
     try:
-        with Image.open(path) as file:
+        with Image.open(BytesIO(content) if isinstance(content, bytes) else content) as file:
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             return image.convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {path}: {error}") from error
+        raise InputError(f"cannot read the image {name}: {error}") from error
 
 
 def write_image(path: Path, image: Image.Image) -> None:

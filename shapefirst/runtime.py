@@ -19,6 +19,11 @@ def default_device() -> torch.device:
     return torch.device("cpu")
 
 
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def rank() -> int:
     """This process's rank; 0 outside a process group."""
     return distributed.get_rank() if distributed.is_initialized() else 0

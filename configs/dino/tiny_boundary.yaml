@@ -1,6 +1,7 @@
 # 200 steps of masked boundary modeling on a four-block ViT, for a CPU. Values are ours.
 plugins: [dinov2_boundary]
 boundary:
+  forcing_probability: 0.5  # so short a run needs to see some of the boundaries that it predicts
   head_dim: 32
   head_hidden_dim: 256
 dino:

@@ -6,9 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from shapefirst.cli import Overwrite
 from shapefirst.errors import InputError
 from shapefirst.files import format_header, refuse_existing, write_json
-from vclr.commands.options import Annotations, Images, KnownClasses, Overwrite, Protocol, Protocols, numbers
+from vclr.commands.options import Annotations, Images, KnownClasses, Protocol, Protocols, numbers
 from vclr.data.classes import parse_known
 
 

@@ -25,7 +25,6 @@ KnownClasses = Annotated[
 Protocols = Annotated[
     Protocol, Option(help="Under oln, detections of known objects do not use up the top k.")
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 NmsIou = Annotated[float, Option(min=0, max=1, help="The box IoU that marks a duplicate.")]
 Top = Annotated[int, Option(min=1, help="Proposals kept an image.")]
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shapefirst.cli import progress
+from shapefirst.cli import Overwrite, progress
 from shapefirst.errors import InputError
 from shapefirst.files import refuse_existing, write_json
-from vclr.commands.options import Overwrite, numbers
+from vclr.commands.options import numbers
 
 _WEIGHTS = "An export, a checkpoint of either host, or one of the authors'."
 

@@ -10,9 +10,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from shapefirst.cli import Overwrite
 from shapefirst.errors import InputError
 from shapefirst.files import refuse_existing, write_json
-from vclr.commands.options import Annotations, Images, KnownClasses, NmsIou, Overwrite, Top
+from vclr.commands.options import Annotations, Images, KnownClasses, NmsIou, Top
 from vclr.data.classes import parse_known
 
 

@@ -1,0 +1,2 @@
+# ViT-L/16, distilled from a frozen ViT-g.
+base: [vitl16_boundary.yaml, stages/distill.yaml]

@@ -1,0 +1,1 @@
+"""Choosing training images from an uncurated pool."""
