@@ -8,11 +8,13 @@ if TYPE_CHECKING:
 
 
 def register(registry: "Registry") -> None:
-    """Add the `boundary` config section and the boundary branch."""
+    """Add the `boundary` config section, the boundary branch, and boundary tokens for tracking."""
     from dinov2_boundary.forcing import BoundaryForcing
+    from dinov2_boundary.lines import Fields
     from dinov2_boundary.settings import BoundarySettings
 
     registry.defaults["boundary"] = asdict(BoundarySettings())
     registry.branches["boundary"] = lambda config: BoundaryForcing(
         BoundarySettings(**config.boundary), config.student.patch_size
     )
+    registry.boundaries = lambda teacher: Fields(teacher).boundary_tokens

@@ -17,8 +17,8 @@ class BoundaryTargets(NamedTuple):
     """For B crops of N tokens.
 
     Attributes:
-        forced: (B, N) boolean: the boundary tokens, all of which are hidden from the student.
-        supervised: (B, N) boolean: those of the crops with enough segments.
+        forced: (B, N) boolean: the boundary tokens that are hidden from the student: by default, all.
+        supervised: (B, N) boolean: the boundary tokens of the crops with enough segments.
         field: (B, h, w, 4) the re-rendered field, with uniform random values outside every support.
         metrics: scalars for the log.
     """
@@ -60,15 +60,16 @@ class BoundaryForcing(nn.Module):
         clean, support, tokens = render_segments(
             segments, (field.shape[1], field.shape[2]), self.tile, self.settings
         )
-        forced, enough = tokens.flatten(1), segments.counts >= self.settings.min_segments
+        crossed, enough = tokens.flatten(1), segments.counts >= self.settings.min_segments
         metrics = {
             "segments_per_image": segments.counts.float().mean(),
-            "boundary_token_share": forced.float().mean(),
+            "boundary_token_share": crossed.float().mean(),
             "skipped_image_share": 1 - enough.float().mean(),
             "overflow_image_share": segments.overflowed.float().mean(),
         }
         labels = torch.where(support[..., None], clean, torch.rand_like(clean))
-        return BoundaryTargets(forced, forced & enough[:, None], labels, metrics)
+        hidden = torch.rand(len(crossed), 1, device=crossed.device) < self.settings.forcing_probability
+        return BoundaryTargets(crossed & hidden, crossed & enough[:, None], labels, metrics)
 
     def loss(self, head: BoundaryHead, tokens: Tensor, targets: BoundaryTargets) -> Tensor:
         """The weighted L_bnd of the student's patch tokens (B, N, D): a mean over the positions of all ranks.

@@ -15,15 +15,15 @@ class BoundaryHead(nn.Module):
         super().__init__()
         self.tile, self.bins, dim = tile, settings.head_bins, settings.head_dim
         self.mlp = mlp(embed_dim, settings.head_hidden_dim, tile * tile * dim, settings.head_nlayers)
+        self.sharpening = settings.sharpening
         # The last layer's bias is one learned vector for each position: the tile's position embedding.
         nn.init.trunc_normal_(self.mlp[-1].get_parameter("bias"), std=0.02)
         self.last_layer = Prototypes(dim, 4 * self.bins, unit=settings.head_unit_prototypes)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Bin logits (n·tile², 4, K) of `tokens` (n, D), token by token and row by row."""
-        return self.last_layer(self.mlp(tokens).view(-1, self.last_layer.in_features)).unflatten(
-            1, (4, self.bins)
-        )
+        scores = self.last_layer(self.mlp(tokens).view(-1, self.last_layer.in_features))
+        return scores.logits().unflatten(1, (4, self.bins))
 
     @torch.no_grad()
     def field(self, tokens: Tensor, center: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
@@ -36,7 +36,7 @@ class BoundaryHead(nn.Module):
         values, total = [], torch.zeros_like(center)
         for chunk in tokens.flatten(0, 2).split(step):
             logits = self(chunk)
-            values.append(read_field(logits, center, temperature=temperature))
+            values.append(read_field(logits, center, temperature=temperature / self.sharpening))
             total += logits.sum(0, dtype=torch.float32)
         tiles = torch.cat(values).view(*tokens.shape[:3], self.tile, self.tile, 4)
         return tiles.transpose(2, 3).flatten(3, 4).flatten(1, 2), total

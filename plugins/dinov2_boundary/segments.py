@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms.functional import rgb_to_grayscale
 
-from dinov2_boundary.corners import shi_tomasi
+from dinov2_boundary.corners import learned_corners, shi_tomasi
 from dinov2_boundary.settings import BoundarySettings
 from shared_ops import acontrario_scores, level_lines, render_field, snap_chords, vote_pairs
 from shared_ops.tensors import check_shapes, filled
@@ -30,6 +30,43 @@ class Segments(NamedTuple):
     overflowed: Tensor
 
 
+def find_corners(grey: Tensor, settings: BoundarySettings) -> tuple[Tensor, Tensor]:
+    """Padded corners (B, C, 2) in pixels, and their counts (B,), of images (B, H, W) in [0, 1]."""
+    if settings.corners == "vit":
+        return learned_corners(grey, settings.max_corners, settings.corner_threshold)
+    return shi_tomasi(grey, settings.max_corners, settings.corner_quality)
+
+
+def vote_segments(
+    field: Tensor, corners: Tensor, counts: Tensor, settings: BoundarySettings
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The pairs of `corners` that a field (B, h, w, 4) votes for: (B, S, 4) in pixels, not yet validated.
+
+    Also returns their votes (B, S), and how many pairs (B,) had enough.
+    """
+    radius = settings.snap_radius or math.inf
+    ends = snap_chords(field, settings.to_field(corners), counts, tau=settings.tau, radius=radius)
+    pairs, votes, voted = vote_pairs(
+        ends, corners.shape[1], min_votes=settings.min_votes, capacity=settings.max_candidates
+    )
+    return (
+        corners.gather(1, pairs.flatten(1)[..., None].expand(-1, -1, 2)).view(*pairs.shape[:2], 4),
+        votes,
+        voted,
+    )
+
+
+def _evidence(
+    field: Tensor, grey: Tensor, candidates: Tensor, settings: BoundarySettings
+) -> tuple[Tensor, Tensor]:
+    """Orientations as `acontrario_scores` takes them, and the `candidates` in their coordinates."""
+    if settings.evidence == "image":
+        return level_lines(grey), candidates
+    # At the field's own resolution: the test counts each orientation as independent of the others.
+    theta = field[..., 1] * (2 * math.pi)
+    return torch.stack([-theta.sin(), theta.cos()], -1), settings.to_field(candidates) + 0.5
+
+
 @torch.no_grad()
 def find_segments(field: Tensor, images: Tensor, settings: BoundarySettings) -> Segments:
     """Decode, snap to corners, vote and validate.
@@ -43,16 +80,10 @@ def find_segments(field: Tensor, images: Tensor, settings: BoundarySettings) -> 
             f"images {tuple(images.shape)} are not {settings.stride} times field {tuple(field.shape)}"
         )
     grey = rgb_to_grayscale(images.float())[:, 0]
-    corners, corner_counts = shi_tomasi(grey, settings.max_corners, settings.corner_quality)
-    radius = settings.snap_radius or math.inf
-    ends = snap_chords(field, settings.to_field(corners), corner_counts, tau=settings.tau, radius=radius)
-    pairs, _, voted = vote_pairs(
-        ends, corners.shape[1], min_votes=settings.min_votes, capacity=settings.max_candidates
-    )
-    candidates = corners.gather(1, pairs.flatten(1)[..., None].expand(-1, -1, 2)).view(*pairs.shape[:2], 4)
+    corners, corner_counts = find_corners(grey, settings)
+    candidates, _, voted = vote_segments(field, corners, corner_counts, settings)
     scores = acontrario_scores(
-        level_lines(grey),
-        candidates,
+        *_evidence(field, grey, candidates, settings),
         voted,
         width=settings.width,
         tolerance=settings.tolerance,
@@ -62,7 +93,7 @@ def find_segments(field: Tensor, images: Tensor, settings: BoundarySettings) -> 
     passed = (scores >= -math.log10(settings.max_false_alarms)).sum(1)
     best = scores.sort(dim=1, descending=True, stable=True).indices[:, : settings.max_segments]
     lines = candidates.gather(1, best[..., None].expand(-1, -1, 4)) * filled(passed, best.shape[1])[..., None]
-    overflowed = (voted > pairs.shape[1]) | (passed > best.shape[1])
+    overflowed = (voted > candidates.shape[1]) | (passed > best.shape[1])
     return Segments(lines, passed.clamp(max=best.shape[1]), corners, corner_counts, overflowed)
 
 

@@ -1,0 +1,1 @@
+"""The boundary branch in an unedited checkout of facebookresearch/dinov2."""
