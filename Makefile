@@ -3,7 +3,7 @@ MAIN := .envs/main/bin
 PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 export PYTHONNOUSERSITE := 1
 
-.PHONY: demo test lint test-hosts figure1 bench env
+.PHONY: demo test lint test-hosts figure1 boundary-loop baseline bench env
 .NOTPARALLEL:
 
 demo: .envs/main/.ready
@@ -24,11 +24,17 @@ lint: .envs/main/.ready
 	$(MAIN)/lint-imports --no-cache
 
 test-hosts: .envs/main/.ready .envs/detectron2/.detrex
-	$(MAIN)/python -m pytest -q -m hosts tests/hosts/test_dinov2.py
+	$(MAIN)/python -m pytest -q -m hosts tests/hosts/test_dinov2.py tests/hosts/test_launcher.py tests/hosts/test_lingbot.py
 	.envs/detectron2/bin/python -m pytest -q -m hosts tests/hosts/test_detrex.py tests/hosts/test_authors.py
 
 figure1: .envs/detectron2/.ready
 	.envs/detectron2/bin/python -m benchmarks.figure1
+
+boundary-loop: .envs/main/.ready
+	$(MAIN)/python -m benchmarks.boundary_loop
+
+baseline: .envs/main/.ready
+	$(MAIN)/python -m benchmarks.baseline
 
 bench: .envs/main/.ready
 	$(MAIN)/python -m benchmarks

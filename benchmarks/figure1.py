@@ -4,7 +4,6 @@ Every run goes through detectron2's own tool. A finished run is not repeated.
 """
 
 import json
-import os
 import statistics
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ import typer
 from demo.dataset import write_scenes
 from demo.steps import CONFIGS, run
 from shapefirst.files import write_json
+from shapefirst.runtime import usable_cores
 
 SIZE, TRAIN_SCENES, TEST_SCENES, SEEDS = 128, 500, 200, (0, 1, 2)
 _NO_SIM, _NO_PROPOSALS = "model.sim_layers=0", "dataloader.train.dataset.proposal_file=null"
@@ -56,7 +56,7 @@ def train(out: Path, row: int, seed: int) -> dict[str, float]:
 
 def main(
     out: Path = Path("outputs", "figure1"),
-    jobs: Annotated[int, typer.Option(help="Runs at a time.")] = len(os.sched_getaffinity(0)),
+    jobs: Annotated[int, typer.Option(help="Runs at a time.")] = usable_cores(),
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
     prepare(out / "scenes", out / "prepare.log")
