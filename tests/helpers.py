@@ -14,6 +14,7 @@ import shared_ops
 ROOT = Path(__file__).resolve().parent.parent
 KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BACKENDS = ["reference", "triton"] if find_spec("triton") else ["reference"]
+TWO_RANKS = "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2  # for torchrun
 
 
 @contextmanager

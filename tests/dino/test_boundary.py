@@ -108,7 +108,7 @@ def test_a_step_through_the_kernels_gives_the_references_loss(configure):
         trainer = Trainer(*configure("train.precision=fp32"))
         with shared_ops.use_backend(name), torch.profiler.profile() as profile:
             results.append(trainer.step(0, trainer.model.batches()[0]))
-    assert len(ops_called(profile)) == 8  # seven ops, one of them with a backward pass
+    assert len(ops_called(profile)) == 9  # eight ops, one of them with a backward pass
     assert results[0]["boundary_loss"] > 0
     assert results[1] == pytest.approx(results[0], rel=1e-5)
 
@@ -138,7 +138,7 @@ def test_an_untrained_field_finds_segments_in_most_real_photos(configure, data, 
     run("dinov2-boundary", "lines", data / "coco/val2017", "--size", 256, "--out", tmp_path / "lines.json")
     records = read_json(tmp_path / "lines.json")
     assert set(records[0]) == set(read_json(data / "lines/lines.json")[0])
-    assert np.mean([len(record["lines"]) >= 10 for record in records]) >= 0.5
+    assert np.mean([len(record["lines"]) >= 10 for record in records]) >= 0.8
     photos = [
         read_image(data / "coco/val2017" / record["file_name"]).resize((256, 256)) for record in records
     ]

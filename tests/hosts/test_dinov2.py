@@ -1,17 +1,23 @@
 """Our trainer's parts against a DINOv2 checkout's own, named by DINOV2_ROOT."""
 
 import os
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
 from omegaconf import OmegaConf
+from torch.nn import functional as F
 
-from dino_trainer.config import flatten, load_config
-from dino_trainer.losses import Centering, SinkhornKnopp, dino_losses, ibot_loss, koleo_loss
+from dino_trainer.config import load_config
+from dino_trainer.heads import Scores
+from dino_trainer.keys import flatten
+from dino_trainer.losses import Centering, SinkhornKnopp, dino_losses, ibot_loss, koleo_loss, teacher_labels
 from dino_trainer.optimizer import build_optimizer
+from dino_trainer.pretrained import read_pretrained
 from dino_trainer.schedules import schedule_at
+from tests.helpers import shake
 
 pytestmark = pytest.mark.hosts
 
@@ -39,27 +45,49 @@ def test_defaults_are_equal_and_its_recipes_load(root):
 
 
 def test_losses_are_equal():
-    losses = import_module("dinov2.loss")
+    losses, close = import_module("dinov2.loss"), partial(torch.testing.assert_close, rtol=0, atol=1e-5)
     theirs, ours = losses.DINOLoss(16), Centering(16)
     for _ in range(3):
-        logits = 0.2 * torch.randn(8, 16)
-        labels = ours(logits, 0.05)
-        torch.testing.assert_close(labels, theirs.softmax_center_teacher(logits, 0.05))
+        scores = Scores(*(F.normalize(torch.randn(count, 24)) for count in (8, 16)))
+        logits, center = scores.logits(), ours(scores, 0.05)
+        labels = teacher_labels(scores, center, 0.05)
+        close(labels, theirs.softmax_center_teacher(logits, 0.05))
         theirs.update_center(logits)
-    torch.testing.assert_close(SinkhornKnopp()(logits, 0.05), theirs.sinkhorn_knopp_teacher(logits, 0.05))
+    close(
+        teacher_labels(scores, SinkhornKnopp()(scores, 0.05), 0.05),
+        theirs.sinkhorn_knopp_teacher(logits, 0.05),
+    )
 
-    student, teacher = torch.randn(5, 4, 16), labels.view(2, 4, 16)
+    student, teacher = 0.3 * torch.randn(5, 4, 16), labels.view(2, 4, 16)
     expected = (
         2 * theirs([student[:2].flatten(0, 1)], [teacher.flip(0).flatten(0, 1)]),
         theirs(student[2:], teacher),
     )
-    torch.testing.assert_close(
-        dino_losses(student, teacher), tuple(value / (2 + 3 * 2) for value in expected)
-    )
+    close(dino_losses(student, teacher), tuple(value / (2 + 3 * 2) for value in expected))
     masks = torch.tensor([[1] * 5 + [0], [0] * 6, [0, 1] * 3]).bool()
-    expected = losses.iBOTPatchLoss(16).forward_masked(logits, labels, masks)
-    torch.testing.assert_close(ibot_loss(logits, labels, masks.nonzero()[:, 0], masks), expected)
-    torch.testing.assert_close(koleo_loss(logits), losses.KoLeoLoss()(logits))
+    guess = Scores(*(F.normalize(torch.randn(count, 24)).requires_grad_() for count in (8, 16)))
+    results = (
+        ibot_loss(guess, scores, center, 0.05, masks),
+        losses.iBOTPatchLoss(16).forward_masked(guess.logits(), labels, masks),
+    )
+    close(*((loss, *torch.autograd.grad(loss, guess)) for loss in results))
+    close(koleo_loss(logits), losses.KoLeoLoss()(logits))
+
+
+@pytest.mark.parametrize(("ffn", "chunks", "registers"), [("mlp", 4, 0), ("swiglufused", 0, 4)])
+def test_its_backbones_give_the_same_tokens_here(tmp_path, ffn, chunks, registers):
+    build = import_module("dinov2.models.vision_transformer").vit_small
+    theirs = build(14, registers, img_size=56, init_values=0.1, ffn_layer=ffn, block_chunks=chunks)
+    state = {f"backbone.{name}": value for name, value in shake(theirs).eval().state_dict().items()}
+    torch.save({"teacher": state}, tmp_path / "teacher_checkpoint.pth")
+    ours, images, masks = (
+        read_pretrained(str(tmp_path)).backbone(),
+        torch.rand(2, 3, 56, 56),
+        torch.rand(2, 16) < 0.3,
+    )
+    tokens = theirs.forward_features((images - ours.mean) / ours.std, masks)
+    expected = tokens["x_norm_clstoken"], tokens["x_norm_patchtokens"]
+    torch.testing.assert_close(ours(images, masks), expected, rtol=0, atol=1e-5)
 
 
 def test_schedules_are_equal():
