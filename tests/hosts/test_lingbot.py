@@ -1,5 +1,6 @@
 """Our backbone against a checkout of Robbyant/lingbot-vision, named by LINGBOT_VISION_ROOT."""
 
+import os
 from importlib import import_module
 
 import pytest
@@ -12,7 +13,10 @@ from dino_trainer.pretrained import read_pretrained
 from tests.helpers import shake
 from tests.hosts.checkouts import root_of
 
-pytestmark = pytest.mark.hosts
+pytestmark = [
+    pytest.mark.hosts,
+    pytest.mark.skipif(not os.environ.get("LINGBOT_VISION_ROOT"), reason="LINGBOT_VISION_ROOT is not set"),
+]
 
 
 @pytest.fixture
