@@ -3,7 +3,7 @@ MAIN := .envs/main/bin
 PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 export PYTHONNOUSERSITE := 1
 
-.PHONY: demo test lint test-hosts figure1 boundary-loop baseline bench env
+.PHONY: demo test lint test-hosts figure1 boundary-loop baseline depth-study bench env
 .NOTPARALLEL:
 
 demo: .envs/main/.ready
@@ -24,7 +24,8 @@ lint: .envs/main/.ready
 	$(MAIN)/lint-imports --no-cache
 
 test-hosts: .envs/main/.ready .envs/detectron2/.detrex
-	$(MAIN)/python -m pytest -q -m hosts tests/hosts/test_dinov2.py tests/hosts/test_launcher.py tests/hosts/test_lingbot.py
+	$(MAIN)/python -m pytest -q -m hosts tests/hosts/test_dinov2.py tests/hosts/test_launcher.py tests/hosts/test_lingbot.py \
+		tests/hosts/test_lingbot_depth.py
 	.envs/detectron2/bin/python -m pytest -q -m hosts tests/hosts/test_detrex.py tests/hosts/test_authors.py
 
 figure1: .envs/detectron2/.ready
@@ -35,6 +36,9 @@ boundary-loop: .envs/main/.ready
 
 baseline: .envs/main/.ready
 	$(MAIN)/python -m benchmarks.baseline
+
+depth-study: .envs/main/.ready
+	$(MAIN)/python -m benchmarks.depth_study
 
 bench: .envs/main/.ready
 	$(MAIN)/python -m benchmarks

@@ -4,16 +4,16 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import typer
 
 from benchmarks.studies import CORES, Data, Jobs, pretrain
 from dino_trainer.data.sources import open_source
 from dino_trainer.evaluation.classification import knn, linear
-from dino_trainer.evaluation.datasets import Dense, read_labels
+from dino_trainer.evaluation.datasets import Dense
 from dino_trainer.evaluation.dense import linear_depth
 from dino_trainer.evaluation.encoder import Encoder
 from dino_trainer.evaluation.video import video_segmentation
+from shapefirst.depth import read_depth
 from shapefirst.files import read_json, write_json
 
 SEEDS, RELEASED = (0, 1, 2), "facebook/dinov2-small"
@@ -37,7 +37,7 @@ def depth_data(root: Path) -> Dense:
         ]
         for tested in (False, True)
     )
-    return Dense(train, val, lambda path: read_labels(path).astype(np.float32) / units[path], (224, 176))
+    return Dense(train, val, lambda path: read_depth(path, units[path]).metres, (224, 176))
 
 
 def main(data: Data, out: Path = Path("outputs", "baseline"), jobs: Jobs = CORES) -> None:

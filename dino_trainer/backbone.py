@@ -76,10 +76,15 @@ class Backbone(Eva):
         if masks is not None:
             patches = torch.where(masks.view(*patches.shape[:3], 1), self.mask_token, patches)
         tokens, rope = self._pos_embed(patches)
-        for block in self.blocks:
-            if self.grad_checkpointing and tokens.requires_grad:
-                tokens = checkpoint(block, tokens, rope, use_reentrant=False)
-            else:
-                tokens = block(tokens, rope)
+        for index in range(len(self.blocks)):
+            tokens = self.run_block(index, tokens, rope)
         tokens = self.norm(tokens)
         return tokens[:, 0], tokens[:, self.num_prefix_tokens :]
+
+    def run_block(
+        self, index: int, tokens: Tensor, rope: Tensor | None, present: Tensor | None = None
+    ) -> Tensor:
+        """One block on `tokens` (B, L, D), which attend where the boolean `present` (B, 1, 1, L) is set."""
+        if self.grad_checkpointing and tokens.requires_grad:
+            return checkpoint(self.blocks[index], tokens, rope, present, use_reentrant=False)
+        return self.blocks[index](tokens, rope, present)

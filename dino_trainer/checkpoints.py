@@ -161,19 +161,19 @@ def last_export(folder: Path) -> Path | None:
     return next((path for _, path in reversed(_by_step(folder, "eval/training_*"))), None)
 
 
-def export_teacher(folder: Path, step: int, teacher: Tensors, config: DictConfig) -> Path:
+def export_teacher(folder: Path, step: int, model: MetaArch, config: DictConfig) -> Path:
     """Write `teacher_checkpoint.pth` and `teacher.safetensors`, and return their `eval/training_<step>`.
 
     Every rank must call it.
     """
-    folder, tensors = folder / "eval" / f"training_{step}", whole(teacher)
+    folder, tensors = folder / "eval" / f"training_{step}", whole(model.exported())
     if rank() == 0:
         _save(folder / "teacher_checkpoint.pth", {**format_header("dino-teacher", 1), "teacher": tensors})
         stored: Any = OmegaConf.to_container(config)
         stored["train"].update(dataset_path="", output_dir=".")  # exports get shared, and paths are private
         stored["MODEL"]["WEIGHTS"] = stored["student"]["pretrained_weights"] = ""
         stored["gram"]["ckpt"] = stored["distillation"]["checkpoint_path"] = ""
-        save_weights(folder / "teacher.safetensors", KIND, stored, tensors)
+        save_weights(folder / "teacher.safetensors", KIND, stored | model.described(), tensors)
     return folder
 
 

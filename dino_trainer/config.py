@@ -61,7 +61,7 @@ def load_config(file: Path | None, overrides: Sequence[str] = ()) -> tuple[DictC
     for key in given.keys() & defaults.keys():
         OmegaConf.update(config, key, given[key])
     for key in ("global_crops_size", "local_crops_size", "gram_teacher_crops_size"):
-        if config.crops[key] % config.student.patch_size:
+        if config.MODEL.META_ARCHITECTURE == "SSLMetaArch" and config.crops[key] % config.student.patch_size:
             raise InputError(
                 f"crops.{key} ({config.crops[key]}) is no multiple of "
                 f"student.patch_size ({config.student.patch_size})"
@@ -113,8 +113,9 @@ def _lineage(file: Path, heirs: tuple[Path, ...] = ()) -> list[DictConfig]:
     if not isinstance(stored, DictConfig):
         raise InputError(f"{file} must hold keys and values, not a list")
     names, lineage = stored.pop("base", []), []
+    shipped = Path(str(resources.files("shapefirst.configs")))
     for name in map(str, names if isinstance(names, list | ListConfig) else [names]):
-        places = file.parent / name, Path(str(resources.files("shapefirst.configs")), "dino", name)
+        places = file.parent / name, shipped / "dino" / name, shipped / name
         if (base := next(filter(Path.is_file, places), None)) is None:
             raise InputError(f"{file}: its base {name} is neither beside it nor a shipped recipe")
         lineage += _lineage(base, (*heirs, file.resolve()))

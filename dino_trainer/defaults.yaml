@@ -65,6 +65,7 @@ optim:
   min_lr: 1.0e-06
   clip_grad: 3.0  # of each submodule's norm; 0 turns it off
   freeze_last_layer_epochs: 1.0
+  backbone_lr_mult: 1.0  # ours
   patch_embed_lr_mult: 0.2
   layerwise_decay: 0.9
   adamw_beta1: 0.9

@@ -38,7 +38,8 @@ _LINGBOT = (
 )
 
 
-def _renamed(tensors: Mapping[str, Tensor], rules: tuple[tuple[str, str], ...]) -> dict[str, Tensor]:
+def renamed(tensors: Mapping[str, Tensor], rules: tuple[tuple[str, str], ...]) -> dict[str, Tensor]:
+    """`tensors` under the names that these regular expressions and replacements give, in turn."""
     result = {}
     for name, tensor in tensors.items():
         for old, new in rules:
@@ -52,7 +53,7 @@ def to_our_backbone(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
     The keys' bias is dropped: LingBot-Vision masks it, and without RoPE it cancels in the softmax.
     """
-    ours = _renamed(tensors, _RENAMED)
+    ours = renamed(tensors, _RENAMED)
     for name in list(ours):
         stem, _, kind = name.rpartition(".")
         owner, _, layer = stem.rpartition(".")
@@ -107,9 +108,9 @@ def architecture(backbone: Mapping[str, Tensor]) -> dict[str, Any] | None:
 
 def to_lingbot(backbone: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors of a RoPE `Backbone` as LingBot-Vision's `model.pt` holds them."""
-    theirs = _renamed(backbone, _LINGBOT)
+    theirs = renamed(backbone, _LINGBOT)
     if "blocks.0.mlp.w1.weight" in theirs:
-        theirs = _renamed(theirs, ((r"fc2", "w3"),))
+        theirs = renamed(theirs, ((r"fc2", "w3"),))
     for stem in [name.removesuffix("q_bias") for name in theirs if name.endswith("q_bias")]:
         query, value = theirs.pop(f"{stem}q_bias"), theirs.pop(f"{stem}v_bias")
         theirs[f"{stem}qkv.bias"] = torch.cat([query, torch.zeros_like(query), value])

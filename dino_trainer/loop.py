@@ -109,7 +109,7 @@ def train(config: DictConfig, registry: Registry, *, resume: bool = True) -> Non
             log.add(step, {"iter_time": time.perf_counter() - began, "data_time": waited, **values})
         # The export comes first, so that a run whose last checkpoint exists has nothing left to do.
         if _due(step, config.evaluation.eval_period_iterations, total):
-            logger.info("exported %s", export_teacher(folder, step, model.exported(), config))
+            logger.info("exported %s", export_teacher(folder, step, model, config))
         if _due(step, config.checkpointing.period, total):
             save_checkpoint(folder, step, model, trainer.optimizer, config)
         began = time.perf_counter()

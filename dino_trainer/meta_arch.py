@@ -1,6 +1,7 @@
 """What the training loop needs from a model."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from torch import Tensor, nn
 from torch.utils.data import Dataset
@@ -33,6 +34,10 @@ class MetaArch(nn.Module, ABC):
 
     def start(self, *, restored: bool) -> None:
         """Load what a new run starts from, before sharding. If `restored`, a checkpoint has been loaded."""
+
+    def described(self) -> dict[str, Any]:
+        """Sections to add to the config of a teacher export, or to replace there."""
+        return {}
 
     def networks(self) -> list[nn.Module]:
         """The modules that FSDP shards, each on its own. Every rank must call each of them in every step."""

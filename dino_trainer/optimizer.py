@@ -18,6 +18,7 @@ def build_optimizer(student: nn.ModuleDict, optim: DictConfig) -> AdamW:
     for name, parameter in student.named_parameters():
         scale = optim.layerwise_decay ** _layers_above(name, blocks)
         scale *= optim.patch_embed_lr_mult if "patch_embed" in name else 1
+        scale *= optim.backbone_lr_mult if name.startswith("backbone.") else 1
         decays = not (name.endswith("bias") or "norm" in name or "gamma" in name)
         groups.setdefault((scale, decays, "last_layer" in name), []).append(parameter)
     return AdamW(

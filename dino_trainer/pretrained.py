@@ -87,7 +87,7 @@ def read_pretrained(source: str) -> Pretrained:
         tensors = _download(source)
     elif checkpoint := find_checkpoint(path):
         tensors, stored = _teacher_of(checkpoint), checkpoint.config
-    elif stored_kind(file := _file_in(path)):
+    elif stored_kind(file := file_in(path)):
         config, tensors = load_teacher(file)
         stored = flatten(config)
     else:
@@ -119,7 +119,8 @@ def _teacher_of(checkpoint: Checkpoint) -> dict[str, Tensor]:
     return {name.removeprefix("model.").removeprefix("teacher."): tensors[name] for name in names}
 
 
-def _file_in(path: Path) -> Path:
+def file_in(path: Path) -> Path:
+    """`path` if it is a file, and else the weights in that folder, or in its run's last export."""
     if not path.is_dir():
         return path
     for file in ((last_export(path) or path) / name for name in _FILES):
@@ -163,10 +164,15 @@ def _download(name: str) -> dict[str, Tensor]:
         ):
             raise InputError(f"{name} is none of timm's DINO, DINOv2 or LingBot-Vision ViTs")
         return model.state_dict()
+    return _read_foreign(hub_file(name))
+
+
+def hub_file(name: str) -> Path:
+    """The weights of the hub's repository `name`, downloaded once."""
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.endswith((".pt", ".pth", ".safetensors")):
-        raise InputError(f"{name} does not exist, and is neither a hub id nor a model of timm")
+        raise InputError(f"{name} does not exist, and is no hub id or known model")
     file = "model.pt" if name.lower().startswith("robbyant/") else "model.safetensors"
     try:
-        return _read_foreign(Path(hf_hub_download(name, file)))
+        return Path(hf_hub_download(name, file))
     except OSError as error:
         raise InputError(f"{name} is no path here, and the hub gave no {file} for it: {error}") from error

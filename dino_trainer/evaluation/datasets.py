@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from shapefirst.depth import read_depth
 from shapefirst.errors import InputError
 from shapefirst.images import find_images
 
@@ -46,13 +47,7 @@ def read_labels(path: Path) -> np.ndarray:
 
 
 def _depth(units: float) -> Callable[[Path], np.ndarray]:
-    def read(path: Path) -> np.ndarray:
-        with Image.open(path) as image:
-            if not image.mode.startswith("I"):
-                raise InputError(f"{path} is no 16-bit depth image")
-        return read_labels(path).astype(np.float32) / units
-
-    return read
+    return lambda path: read_depth(path, units).metres
 
 
 def _checked(pairs: Pairs, source: Path) -> Pairs:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from dino_trainer.evaluation.datasets import IGNORED, Dense, Pairs
 from dino_trainer.evaluation.encoder import Encoder, loaded
 from shapefirst.cli import progress
+from shapefirst.depth import depth_errors, mean_errors
 from shapefirst.errors import InputError
 from shapefirst.images import read_image
 
@@ -119,15 +120,6 @@ def _depth_loss(scores: Tensor, truth: Tensor, limits: tuple[float, float]) -> T
     return (error.square().sum() / count - 0.85 * (error.sum() / count).square() + 1e-8).sqrt()
 
 
-def depth_errors(predicted: Tensor, truth: Tensor) -> dict[str, float]:
-    """Of depths (n,) in metres: RMSE in metres, the mean relative error, and the share within 25%."""
-    return {
-        "rmse": (predicted - truth).square().mean().sqrt().item(),
-        "abs_rel": ((predicted - truth).abs() / truth).mean().item(),
-        "delta1": (torch.maximum(predicted / truth, truth / predicted) < 1.25).double().mean().item(),
-    }
-
-
 def linear_depth(
     encoder: Encoder, data: Dense, *, width: int | None = None, steps: int = 10_000, seed: int = 0
 ) -> dict[str, float]:
@@ -143,10 +135,10 @@ def linear_depth(
             some[top:bottom, left:right] for some in (_metres(scores, data.limits, truth.shape)[0], truth)
         )
         if (valid := truth > 0).any():
-            results.append(depth_errors(predicted[valid], truth[valid]))
+            results.append(depth_errors(predicted[valid].cpu().numpy(), truth[valid].cpu().numpy()))
     if not results:
         raise InputError(f"no validation depth lies within {data.limits} metres; are its units right?")
-    return {name: float(np.mean([result[name] for result in results])) for name in results[0]}
+    return mean_errors(results)
 
 
 def _class_loss(scores: Tensor, truth: Tensor) -> Tensor:

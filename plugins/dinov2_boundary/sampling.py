@@ -14,7 +14,7 @@ from shared_ops.bins import THETA
 try:
     import cv2
 except ImportError as error:
-    raise InputError("the guided rows need OpenCV: pip install 'shapefirst[lsd]'") from error
+    raise InputError("the guided rows need OpenCV: pip install 'shapefirst[opencv]'") from error
 
 VOTES = (2, 4, 6, 8, 10)
 

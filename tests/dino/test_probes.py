@@ -14,10 +14,11 @@ from torch.nn import functional as F
 from dino_trainer.data.sources import open_source
 from dino_trainer.evaluation import classification, video
 from dino_trainer.evaluation.datasets import depth_dataset, segmentation_dataset
-from dino_trainer.evaluation.dense import depth_errors, linear_depth, linear_segmentation, overlap_scores
+from dino_trainer.evaluation.dense import linear_depth, linear_segmentation, overlap_scores
 from dino_trainer.evaluation.encoder import Encoder
 from dino_trainer.evaluation.pca import principal_colours
 from dino_trainer.evaluation.tracking import Tracker
+from shapefirst.depth import depth_errors
 from shapefirst.errors import InputError
 from shapefirst.images import find_frames, write_image
 from tests.dino.conftest import write_classes
@@ -89,8 +90,8 @@ def test_classes_come_from_folders(colours, tmp_path):
 
 
 def test_dense_metrics_on_paper():
-    assert depth_errors(torch.tensor([1.2, 1.0]), torch.tensor([1.0, 2.0])) == pytest.approx(
-        {"rmse": 0.52**0.5, "abs_rel": 0.35, "delta1": 0.5}
+    assert depth_errors(np.array([1.2, 1.0]), np.array([1.0, 2.0])) == pytest.approx(
+        {"rmse": 0.52**0.5, "abs_rel": 0.35, "delta1": 0.5, "mae": 0.6, "d105": 0}
     )
     assert overlap_scores(torch.tensor([[3, 1, 0], [2, 4, 0], [0, 0, 0]])) == pytest.approx(
         {"miou": (3 / 6 + 4 / 7) / 2, "pixel_accuracy": 0.7}
