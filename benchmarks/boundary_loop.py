@@ -27,7 +27,8 @@ from shared_ops import render_field
 VARIANTS = {
     "half of the crops hidden": [],
     "all hidden": ["boundary.forcing_probability=1"],
-    "no further sharpening": ["boundary.sharpening=1"],
+    "none hidden": ["boundary.forcing_probability=0"],
+    "half hidden, no further sharpening": ["boundary.sharpening=1"],
 }
 _TUNED_ON = 4  # every fourth labelled photo served to choose the settings, and is left out of the test
 
@@ -114,7 +115,7 @@ def closure(
 
     new = trainer([])
     untrained = export_teacher(
-        next(iter(folders.values())).with_name(f"{name}_new"), 0, new.model.exported(), new.config
+        next(iter(folders.values())).with_name(f"{name}_new"), 0, new.model, new.config
     )
     rows = {
         "untrained field": test.of_weights(None),

@@ -19,7 +19,7 @@ teacher:
   final_momentum_teacher: 0.99
   teacher_temp: 0.04
 optim:
-  epochs: 60
+  epochs: 35
   warmup_epochs: 3
   base_lr: 0.012
   freeze_last_layer_epochs: 0

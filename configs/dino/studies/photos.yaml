@@ -9,7 +9,7 @@ student:
   arch: vit_small
   depth: 2
 optim:
-  epochs: 45
+  epochs: 30
   warmup_epochs: 1
   base_lr: 0.04
   layerwise_decay: 0.3

@@ -3,7 +3,7 @@ base: boundary.yaml
 train:
   batch_size_per_gpu: 4
 optim:
-  epochs: 80
+  epochs: 60
   base_lr: 0.024
 crops:
   global_crops_scale: [0.6, 1.0]
