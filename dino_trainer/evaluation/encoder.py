@@ -104,7 +104,13 @@ def loaded(load: Callable[[int], Any], count: int, description: str, batch: int 
     Worker processes do the loading if a GPU does the encoding.
     """
     workers = min(16, usable_cores()) if default_device().type == "cuda" else 0
-    return iter(progress(DataLoader(_Items(load, count), batch, num_workers=workers), description))
+    start = "fork" if workers else None  # `load` is a closure, which no other start method can send
+    return iter(
+        progress(
+            DataLoader(_Items(load, count), batch, num_workers=workers, multiprocessing_context=start),
+            description,
+        )
+    )
 
 
 def unit(features: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Dense metric depth from colour and whatever depth there is."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
+from depth_mdm.attention import ChunkedAttention
 from depth_mdm.frames import check_size
 from depth_mdm.weights import load_model
 from shapefirst.depth import NEAREST, Depth, as_depth
@@ -71,7 +73,8 @@ class Completer:
         aspect = image.width / image.height
         grid = tuple(max(1, round(math.sqrt(area))) for area in (self.tokens / aspect, self.tokens * aspect))
         inputs = (tensor[None].to(self.device) for tensor in (to_tensor(image), *map(torch.tensor, depth)))
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.half):
+        attention = ChunkedAttention() if self.half and self.device.type == "cpu" else nullcontext()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.half), attention:
             metres, validity = self.model(*inputs, grid)
         valid = metres > NEAREST if validity is None else (validity > 0) & (metres > NEAREST)
         return Completion(metres[0].clamp(min=NEAREST).cpu().numpy(), valid[0].cpu().numpy())

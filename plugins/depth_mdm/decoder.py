@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -89,23 +90,61 @@ class ConvStack(nn.Module):
         )
 
     def forward(self, levels: list[Tensor]) -> list[Tensor]:
-        """Maps (B, C, 2ˡ·h, 2ˡ·w) for each level l, in and out."""
+        """Maps (B, C, 2ˡ·h, 2ˡ·w) for each of the first levels l, in and out."""
         states: list[Tensor] = []
         for level, maps in enumerate(levels):
             maps = self.inputs[level](maps)
             states.append(
                 self.stages[level](self.upsamplers[level - 1](states[-1]) + maps if level else maps)
             )
-        results = [project(state) for project, state in zip(self.outputs[:-1], states, strict=False)]
-        if not isinstance(last := self.outputs[-1], nn.Conv2d):
-            return [*results, states[-1]]
-        with torch.autocast(
-            maps.device.type, enabled=False
-        ):  # bf16 would cut a depth of 3 m into steps of 16 mm
-            return [
-                *results,
-                F.conv2d(states[-1].float(), last.weight.float(), last.get_parameter("bias").float()),
-            ]
+        return [project(state) for project, state in zip(self.outputs, states, strict=False)]
+
+    def ends_linearly(self) -> bool:
+        """Whether its last level only enlarges bilinearly, convolves and adds."""
+        enlarge = self.get_submodule(f"upsamplers.{LEVELS - 2}.0")
+        return (
+            getattr(enlarge, "mode", None) == "bilinear"
+            and not list(self.stages[-1].children())
+            and isinstance(self.inputs[-1], nn.Conv2d)
+            and isinstance(self.outputs[-2], nn.Identity)
+        )
+
+
+def _last_level(neck: Any, head: Any, below: Tensor, extra: Tensor) -> Tensor:
+    """A head's map (B, 1, H, W), if it and the neck end linearly, without their wide maps at that size.
+
+    `below` (B, C, H/2, W/2) joins the neck's and the head's level before. `extra` is the neck's last input.
+    The layers multiply out to one 3×3 kernel, whose nine taps can be mixed before the enlargement. It runs
+    in float32, since bf16 would cut a depth of 3 m into steps of 16 mm.
+    """
+    with torch.autocast(below.device.type, enabled=False):
+        layers = (
+            head.outputs[-1],
+            head.inputs[-1],
+            head.upsamplers[-1][1],
+            neck.inputs[-1],
+            neck.upsamplers[-1][1],
+        )
+        (out, link, own, side, shared), biases = (
+            [getattr(layer, part).float() for layer in layers] for part in ("weight", "bias")
+        )
+        out = out.flatten(1)
+        through = out @ link.flatten(1)
+        bias = biases[0] + out @ (biases[1] + biases[2]) + through @ (biases[3] + biases[4])
+        kernel = torch.cat([through @ shared.flatten(1), out @ own.flatten(1)], 1).view(-1, 9).T
+        taps = F.interpolate(
+            F.conv2d(below.float(), kernel[..., None, None]).contiguous(), scale_factor=2, mode="bilinear"
+        )
+        taps, (height, width) = F.pad(taps, (1, 1, 1, 1), mode="replicate"), extra.shape[2:]
+        start = F.conv2d(extra, (through @ side.flatten(1))[..., None, None], bias)
+        windows = product(range(3), repeat=2)
+        return sum(
+            (
+                tap[..., y : y + height, x : x + width]
+                for tap, (y, x) in zip(taps.split(1, 1), windows, strict=True)
+            ),
+            start,
+        )
 
 
 class Decoder(nn.Module):
@@ -118,7 +157,11 @@ class Decoder(nn.Module):
         self.projections = nn.ModuleList(nn.Conv2d(dim, width, 1) for _ in range(layers))
         self.summary = nn.Identity() if dim == width else nn.Linear(dim, width)
         self.neck = ConvStack(**neck)
-        self.heads = nn.ModuleDict({name: ConvStack(**head) for name, head in heads.items()})
+        stacks = {name: ConvStack(**head) for name, head in heads.items()}
+        self.heads = nn.ModuleDict(stacks)
+        self.folds = not neck["outputs"][-1] and all(
+            stack.ends_linearly() for stack in (self.neck, *stacks.values())
+        )
 
     def forward(
         self, summary: Tensor, grids: list[Tensor], size: tuple[int, int], hints: Tensor | None
@@ -140,11 +183,13 @@ class Decoder(nn.Module):
             ]
             parts += [] if hints is None else [F.adaptive_avg_pool2d(hints, shape)]
             levels.append(torch.cat(parts, 1).contiguous(memory_format=torch.channels_last))
-        shared = self.neck(levels)
-        return {
-            name: F.interpolate(head(shared)[-1], size, mode="bilinear")[:, 0]
-            for name, head in self.heads.items()
-        }
+        shared, results = self.neck(levels[:-1] if self.folds else levels), {}
+        for name, head in self.heads.items():
+            maps = head(shared)[-1]
+            if self.folds:
+                maps = _last_level(self.neck, head, torch.cat([shared[-1], maps], 1), levels[-1])
+            results[name] = F.interpolate(maps.float(), size, mode="bilinear")[:, 0]
+        return results
 
 
 def _positions(shape: tuple[int, int], size: tuple[int, int], device: torch.device) -> Tensor:

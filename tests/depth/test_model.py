@@ -3,7 +3,9 @@ import pytest
 import torch
 from PIL import Image
 from scipy import ndimage
+from torch.nn import functional as F
 
+from depth_mdm.attention import ChunkedAttention
 from depth_mdm.batches import random_crop
 from depth_mdm.fills import nearest_fill, smooth_fill
 from depth_mdm.masking import hidden_tokens
@@ -75,6 +77,24 @@ def test_an_anchored_model_follows_the_depths_scale():
     torch.testing.assert_close(
         model(images, 3 * metres, valid, GRID)[0], 3 * model(images, metres, valid, GRID)[0]
     )
+
+
+def test_folding_the_last_level_changes_no_value_and_no_gradient():
+    model, given, results = small_model("mdm.anchored=false"), inputs(2), []
+    assert model["decoder"].folds and not small_model("mdm.head_blocks=[0,0,0,0,1]")["decoder"].folds
+    for model["decoder"].folds in (True, False):
+        maps = torch.stack(model(*given, GRID))
+        results.append((maps, *torch.autograd.grad(maps.square().mean(), list(model.parameters()))))
+    torch.testing.assert_close(*results)
+
+
+def test_chunked_attention_is_attention(monkeypatch):
+    monkeypatch.setattr("depth_mdm.attention._SCORES", 50)
+    tensors = torch.randn(2, 11, 3, 3, 8).permute(2, 0, 3, 1, 4)
+    with ChunkedAttention(), torch.profiler.profile() as profile:
+        ours = F.scaled_dot_product_attention(*tensors, attn_mask=None)
+    assert not any("attention" in event.name for event in profile.events())
+    torch.testing.assert_close(ours, F.scaled_dot_product_attention(*tensors))
 
 
 def test_fills_on_paper():
