@@ -1,4 +1,4 @@
-"""Tensor ops of both methods. CUDA tensors run Triton kernels, and all others a PyTorch reference."""
+"""Tensor ops of the methods. CUDA tensors run Triton kernels, and all others a PyTorch reference."""
 
 from shared_ops.acontrario import acontrario_scores
 from shared_ops.assignment import linear_assignment

@@ -16,13 +16,20 @@ _LENGTHS = 16  # in training, so that compiled blocks meet few shapes
 class DepthEmbedding(nn.Module):
     """What is new beside a pretrained backbone: depth's patch embedding, and one vector for each modality."""
 
-    def __init__(self, dim: int, patch: int) -> None:
+    def __init__(self, dim: int, patch: int, hints: int = 0) -> None:
         super().__init__()
         self.proj, self.modalities = nn.Conv2d(1, dim, patch, patch), nn.Parameter(torch.zeros(2, dim))
+        self.hints = nn.Conv2d(hints, dim, patch, patch, bias=False) if hints else None
+        if self.hints:
+            nn.init.normal_(self.hints.weight, std=0.1 / patch**2)
 
-    def forward(self, depth: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens (B, N, D) of `depth` (B, 1, H, W), and the vector (D,) that marks an RGB token."""
-        return self.proj(depth).flatten(2).mT + self.modalities[1], self.modalities[0].clone()
+    def forward(self, depth: Tensor, hints: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The tokens (B, N, D) of `depth` (B, 1, H, W), and what to add to the RGB tokens.
+
+        That is their modality's vector, and the embedding of any `hints` (B, C, H, W).
+        """
+        marker = self.modalities[0] + (self.hints(hints).flatten(2).mT if self.hints else 0)
+        return self.proj(depth).flatten(2).mT + self.modalities[1], marker
 
 
 class JointEncoder(Backbone):

@@ -17,6 +17,8 @@ from dino_trainer.backbone import timm_arguments
 from dino_trainer.keys import with_defaults
 from shapefirst.depth import NEAREST
 
+_HINTS = 2  # maps that an anchored model also sees: its fill, and where depth is valid
+_GAIN = 4  # brings a frame's relative log depth to a deviation near 1
 _SHAPING = (
     "arch",
     "depth",
@@ -40,7 +42,7 @@ class Layout:
         neck, heads: arguments of `ConvStack`. The heads are `depth`, and perhaps `validity`.
         tokens: how many of each modality an image gets by default.
         log_input, log_output: whether the network takes and gives depth's logarithm, or metres.
-        anchored: it sees depth relative to the frame's mean, and gives a factor on a smooth fill.
+        anchored: it sees depth relative to the frame's mean and a smooth fill, and gives a factor on that.
         offset_positions: see `JointEncoder`.
     """
 
@@ -58,7 +60,7 @@ class Layout:
 
 def new_layout(student: DictConfig, settings: DepthSettings) -> Layout:
     """The layout that a config's `student` and `mdm` sections describe."""
-    widths, extra = list(settings.widths), 4 if settings.anchored else 2
+    widths, extra = list(settings.widths), 2 + _HINTS * settings.anchored
     neck = {"inputs": [widths[0] + extra, *[extra] * (LEVELS - 1)], "outputs": [None] * LEVELS}
     head = {"inputs": widths, "widths": widths, "outputs": [*[None] * (LEVELS - 1), 1]}
     return Layout(
@@ -83,7 +85,7 @@ class DepthModel(nn.ModuleDict):
         super().__init__(
             {
                 "backbone": backbone,
-                "embedding": DepthEmbedding(backbone.embed_dim, backbone.patch_size),
+                "embedding": DepthEmbedding(backbone.embed_dim, backbone.patch_size, _HINTS * layout.anchored),
                 "decoder": decoder,
             }
         )
@@ -107,13 +109,13 @@ class DepthModel(nn.ModuleDict):
         anchor, hints = values.new_zeros(()), None
         if layout.anchored:
             mean = (values * valid).sum((2, 3), keepdim=True) / valid.sum((2, 3), keepdim=True).clamp(min=1)
-            anchor, values = smooth_fill(values, valid), values - mean
-            hints = torch.cat([anchor - mean, valid], 1)
+            anchor, values = smooth_fill(values, valid), _GAIN * (values - mean)
+            hints = torch.cat([_GAIN * (anchor - mean), valid], 1)
         pixels = grid[0] * self.patch, grid[1] * self.patch
         if pixels != size:
             images = F.interpolate(images, pixels, mode="bilinear", antialias=True)
         values, known = F.interpolate(torch.cat([values * valid, valid], 1), pixels).chunk(2, 1)
-        tokens, marker = self["embedding"](values)
+        tokens, marker = self["embedding"](values, None if hints is None else F.interpolate(hints, pixels))
         summary, grids = self["backbone"](
             images, tokens, F.max_pool2d(known, self.patch).flatten(1) > 0, marker
         )
