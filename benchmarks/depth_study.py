@@ -1,5 +1,6 @@
 """`make depth-study`: train a small depth model, and score it on real scenes that it never saw."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +45,12 @@ def main(data: Data, out: Path = Path("outputs", "depth_study")) -> None:
     options = "--config-file", CONFIGS / "depth" / "vits_cpu.yaml", "--output-dir", out / "run"
     run(out / "train.log", "dino-trainer", "train", *options, f"train.dataset_path={out / 'train.json'}")
 
-    unseen = [frame for frame in find_frames(root) if frame.name.split("/")[0] not in TRAINED]
-    results = evaluate(Completer(out / "run"), unseen)
+    complete, scenes = Completer(out / "run"), defaultdict(list)
+    for frame in find_frames(root):
+        if (scene := frame.name.split("/")[0]) not in TRAINED:
+            scenes[scene].append(frame)
+    results = evaluate(complete, [frame for frames in scenes.values() for frame in frames])
+    results |= {f"block in {scene}": evaluate(complete, frames)["block"] for scene, frames in scenes.items()}
     write_json(out / "results.json", results, indent=1)
     for regime, parts in results.items():
         for pixels, methods in parts.items():

@@ -65,8 +65,8 @@ def save_sharded(folder: Path, tensors: Mapping[str, Tensor]) -> None:
     """Each rank writes its own shards. Every rank must call it."""
     try:
         with warnings.catch_warnings():
-            # Of a step that runs again, and of a run without torchrun.
-            warnings.filterwarnings("ignore", "Detected an existing checkpoint|torch.distributed is")
+            # Of a step that runs again, of a run without torchrun, and of torch's own code.
+            warnings.filterwarnings("ignore", "Detected an existing|torch.distributed is|TypedStorage")
             checkpoint.save(dict(tensors), checkpoint_id=folder)
     except checkpoint.CheckpointException as error:
         raise OSError(f"cannot write {folder}: {next(iter(error.failures.values()))[0]}") from error

@@ -85,7 +85,9 @@ class DepthModel(nn.ModuleDict):
         super().__init__(
             {
                 "backbone": backbone,
-                "embedding": DepthEmbedding(backbone.embed_dim, backbone.patch_size, _HINTS * layout.anchored),
+                "embedding": DepthEmbedding(
+                    backbone.embed_dim, backbone.patch_size, _HINTS * layout.anchored
+                ),
                 "decoder": decoder,
             }
         )
