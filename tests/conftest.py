@@ -5,6 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 
+# Triton reads this when it is imported, which torchvision does, so it comes before the project's imports.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 from demo.dataset import write_scenes
 from shapefirst.files import read_json, write_json
 from tests.datasets import lay_out_datasets
