@@ -56,9 +56,8 @@ def peak_megabytes(call: Call, device: str) -> float:
         call()
     results: Any = recording.profiler
     changes = [event for event in results.kineto_results.events() if event.name() == "[memory]"]
-    return (
-        max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns()))) / 1e6
-    )
+    changes.sort(key=lambda event: (getattr(event, "start_ns", None) or event.start_us)())  # µs in torch 2.1
+    return max(accumulate(event.nbytes() for event in changes)) / 1e6
 
 
 def row(name: str, device: str, unit: str, samples: Mapping[str, list[float]]) -> Row:
