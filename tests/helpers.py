@@ -41,6 +41,12 @@ def run(program, *arguments, fails=False, **variables):
     return result.stdout
 
 
+def train_on_two_ranks(recipe, *overrides):
+    """Run `dino-trainer train` under torchrun on a CPU, and return all that it printed."""
+    command = "-m", "dino_trainer", "train", "--config-file", recipe
+    return run("torchrun", *TWO_RANKS, *command, *overrides, CUDA_VISIBLE_DEVICES="")
+
+
 def ops_called(profile):
     """The kernels' ops among the events of a torch profiler."""
     return {event.name.split("::")[1] for event in profile.events() if event.name.startswith("shapefirst::")}

@@ -16,7 +16,7 @@ from dino_trainer.config import load_config
 from dino_trainer.loop import Trainer, train
 from shapefirst.depth import as_depth, write_depth
 from tests.depth.conftest import TINY
-from tests.helpers import TWO_RANKS, lacking_gradients, run
+from tests.helpers import lacking_gradients, train_on_two_ranks
 
 
 def with_truth(frames, root, blank=()):
@@ -69,23 +69,11 @@ def test_two_ranks_train_and_resume(overrides, configure, frames, tmp_path, fsdp
         "checkpointing.period=2",
     )
     half = ("train.precision=bf16", "train.activation_checkpointing=true") * fsdp
-    command = (
-        "torchrun",
-        *TWO_RANKS,
-        "-m",
-        "dino_trainer",
-        "train",
-        "--config-file",
-        TINY,
-        *overrides,
-        *more,
-        *half,
-    )
-    run(*command, CUDA_VISIBLE_DEVICES="")
+    train_on_two_ranks(TINY, *overrides, *more, *half)
     whole = read_model(str(tmp_path / "out"))[1]
     (tmp_path / "out/last_checkpoint.rank_0").write_text("ckpt/1" if fsdp else "model_0000001.rank_0.pth")
     shutil.rmtree(tmp_path / "out/eval")
-    assert "2 of 4 steps are done" in run(*command, CUDA_VISIBLE_DEVICES="")
+    assert "2 of 4 steps are done" in train_on_two_ranks(TINY, *overrides, *more, *half)
     torch.testing.assert_close(read_model(str(tmp_path / "out"))[1], whole, rtol=0, atol=0)
     train(*configure("optim.epochs=3"))
     assert Checkpoint(tmp_path / "out/model_0000005.rank_0.pth").step == 5

@@ -13,7 +13,7 @@ from dino_trainer.pretrained import read_pretrained
 from dino_trainer.sharded import unsharded
 from shapefirst.errors import InputError
 from tests.dino.conftest import TINY
-from tests.helpers import TWO_RANKS, run, spawn
+from tests.helpers import spawn, train_on_two_ranks
 
 # Without what draws random numbers, and KoLeo, which looks at one rank's batch alone.
 CERTAIN = "student.drop_path_rate=0", "student.rope_rescale_coords=1", "dino.koleo_loss_weight=0"
@@ -71,18 +71,9 @@ def test_shards_resume_on_one_rank_and_one_file_resumes_sharded(overrides, confi
         tmp_path / "out",
         ("train.fsdp=true", "train.precision=bf16", "train.activation_checkpointing=true"),
     )
-    command = (
-        "torchrun",
-        *TWO_RANKS,
-        "-m",
-        "dino_trainer",
-        "train",
-        "--config-file",
-        TINY,
-        *overrides,
-        *sharded,
+    train_on_two_ranks(
+        TINY, *overrides, *sharded, "boundary.min_segments=9999", "checkpointing.max_to_keep=2"
     )
-    run(*command, "boundary.min_segments=9999", "checkpointing.max_to_keep=2")
     assert sorted(path.name for path in (out / "ckpt").iterdir()) == ["3", "5"]
     assert len(list((out / "ckpt/5").glob("*.distcp"))) == 2
     resumed, exported = (
@@ -95,7 +86,7 @@ def test_shards_resume_on_one_rank_and_one_file_resumes_sharded(overrides, confi
     assert resumed.optimizer.state[resumed.model.student["backbone"].cls_token]["exp_avg_sq"].all()
 
     train(*configure("optim.epochs=4"))
-    run(*command, "optim.epochs=5", "optim.base_lr=0", "optim.min_lr=0")
+    train_on_two_ranks(TINY, *overrides, *sharded, "optim.epochs=5", "optim.base_lr=0", "optim.min_lr=0")
     names = [name for name in Checkpoint(out / "ckpt/9").shapes if name.startswith("model.student.")]
     before, after = (Checkpoint(out / name) for name in ("model_0000007.rank_0.pth", "ckpt/9"))
     torch.testing.assert_close(after.read(names), before.read(names), rtol=0, atol=0)

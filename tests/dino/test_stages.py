@@ -12,7 +12,7 @@ from dino_trainer.pretrained import read_pretrained
 from dinov2_boundary.lines import LineFinder
 from shapefirst.errors import InputError
 from tests.dino.conftest import TINY
-from tests.helpers import TWO_RANKS, run
+from tests.helpers import train_on_two_ranks
 
 
 def same(module, tensors, prefix):
@@ -22,7 +22,7 @@ def same(module, tensors, prefix):
 
 
 def test_three_stages_and_distillation_chain(overrides, tmp_path):
-    def stage(name, *more, ranks=()):
+    def stage(name, *more, two_ranks=False):
         recipe = tmp_path / f"{name}.yaml"
         recipe.write_text(
             f"base: [{TINY.name}, stages/{name}.yaml]" if name != "first" else f"base: {TINY.name}"
@@ -36,18 +36,8 @@ def test_three_stages_and_distillation_chain(overrides, tmp_path):
         ]
         config, registry = load_config(recipe, changes)
         start = Trainer(config, registry).model
-        if ranks:
-            run(
-                "torchrun",
-                *ranks,
-                "-m",
-                "dino_trainer",
-                "train",
-                "--config-file",
-                recipe,
-                *changes,
-                CUDA_VISIBLE_DEVICES="",
-            )
+        if two_ranks:
+            train_on_two_ranks(recipe, *changes)
         else:
             train(config, registry)
         last = json.loads((tmp_path / name / "training_metrics.json").read_text().splitlines()[-1])
@@ -76,9 +66,7 @@ def test_three_stages_and_distillation_chain(overrides, tmp_path):
         start.boundary_branch, gram, "boundary_branch"
     )
 
-    start, _, small = stage(
-        "distill", f"distillation.checkpoint_path={tmp_path / 'highres'}", ranks=TWO_RANKS
-    )
+    start, _, small = stage("distill", f"distillation.checkpoint_path={tmp_path / 'highres'}", two_ranks=True)
     assert all(same(network, high, name) for name, network in start.frozen.items())
     assert small["backbone.cls_token"].shape[2] == 192 and small["boundary_branch.center.value"].any()
     assert not any("model.frozen." in name for name in Checkpoint(tmp_path / "distill/ckpt/3").shapes)

@@ -9,7 +9,7 @@ from dino_trainer.loop import Trainer, train
 from shapefirst.errors import InputError
 from shapefirst.files import read_json
 from tests.dino.conftest import TINY
-from tests.helpers import run, snippet
+from tests.helpers import run, snippet, train_on_two_ranks
 
 
 def saved(folder, step):
@@ -86,18 +86,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(configure, tmp_path, centerin
 
 
 def test_saved_on_two_ranks_and_resumed_on_one(overrides, configure, tmp_path):
-    ranks = "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", 29613
-    run(
-        "torchrun",
-        *ranks,
-        "-m",
-        "dino_trainer",
-        "train",
-        "--config-file",
-        TINY,
-        *overrides,
-        CUDA_VISIBLE_DEVICES="",
-    )
+    train_on_two_ranks(TINY, *overrides)
     assert saved(tmp_path / "out", 5)["config"]["optim.lr"] == pytest.approx(0.016 * math.sqrt(4 / 1024))
     train(*configure("optim.epochs=4"))
     assert saved(tmp_path / "out", 7)["optimizer"]["state"][0]["step"] == 8
