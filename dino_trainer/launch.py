@@ -6,12 +6,12 @@ from pathlib import Path
 
 from dino_trainer.config import load_config
 from dino_trainer.loop import train
-from shapefirst.runtime import default_device, launched_ranks, rank
+from shapefirst.runtime import launched_ranks, rank
 
 
 def launch(file: Path | None, overrides: Sequence[str], output_dir: Path | None, *, resume: bool) -> None:
     """Train alone, or as one of the ranks that `torchrun` started."""
-    with launched_ranks("nccl" if default_device().type == "cuda" else "gloo"):
+    with launched_ranks(trains=True):
         logger = logging.getLogger("dino_trainer")
         logger.setLevel(logging.INFO if rank() == 0 else logging.ERROR)
         _attach(logger, logging.StreamHandler())

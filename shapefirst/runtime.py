@@ -51,15 +51,26 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def leave_ranks() -> None:
+    """Wait for the other ranks, and end the process group."""
+    # torch 2.1 deadlocks if a gloo thread frees a collective's tensors while the group is destroyed.
+    # The barrier's handle keeps the earlier collectives alive until then.
+    barrier = distributed.barrier(async_op=True)
+    barrier.wait()
+    distributed.destroy_process_group()
+
+
 @contextmanager
-def launched_ranks(backend: str, timeout: timedelta = timedelta(minutes=30)) -> Iterator[None]:
-    """Take this process's GPU, and join the other ranks if `torchrun` started it."""
-    if (device := default_device()).type == "cuda":
+def launched_ranks(*, trains: bool) -> Iterator[None]:
+    """Take this process's GPU, and join the other ranks if `torchrun` started it.
+
+    Ranks that share out files, and do not train, may wait for days for the slowest.
+    """
+    if on_gpu := (device := default_device()).type == "cuda":
         torch.cuda.set_device(device)
     if "WORLD_SIZE" in os.environ:
-        distributed.init_process_group(backend, timeout=timeout)
-    try:
-        yield
-    finally:
-        if distributed.is_initialized():
-            distributed.destroy_process_group()
+        timeout = timedelta(minutes=30) if trains else timedelta(days=7)
+        distributed.init_process_group("nccl" if trains and on_gpu else "gloo", timeout=timeout)
+    yield
+    if distributed.is_initialized():
+        leave_ranks()

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import shared_ops
+from shapefirst.runtime import leave_ranks
 
 ROOT = Path(__file__).resolve().parent.parent
 KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -57,12 +58,12 @@ def _join(rank, work, store, arguments):
     torch.manual_seed(0)
     torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     work(rank, *arguments)
-    torch.distributed.destroy_process_group()
+    leave_ranks()
 
 
 def spawn(work, folder, *arguments):
     """Call `work(rank, *arguments)` on two gloo ranks."""
-    torch.multiprocessing.spawn(_join, (work, folder / "store", arguments), nprocs=2)
+    torch.multiprocessing.spawn(_join, (work, folder / "store", arguments), nprocs=2, daemon=True)
 
 
 def snippet(page, heading):

@@ -2,7 +2,6 @@
 
 import json
 import math
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -82,7 +81,7 @@ def curate(
     knn, cluster, include, exclude = (names or [] for names in (knn, cluster, include, exclude))
     sources = {name: open_source(name) for name in (pool, *knn, *cluster, *include, *exclude)}
     _claim(out, list(sources), overwrite)
-    with launched_ranks("gloo", timedelta(days=7)):
+    with launched_ranks(trains=False):
         encoder, first = Encoder(weights), rank() == 0
         embedded = {
             name: embed(encoder, source, name, cache or out / "embeddings")

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from datetime import timedelta
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,7 @@ class ViewKind(str, Enum):
 def _over_ranks(work: Callable[[], int], out: Path, what: str) -> None:
     from shapefirst.runtime import launched_ranks, rank
 
-    with launched_ranks("gloo", timedelta(days=7)):  # a rank may wait long for the slowest
+    with launched_ranks(trains=False):
         written = work()
         if rank() == 0:
             print(f"{out} is complete: {written} new {what}")

@@ -15,14 +15,14 @@ from shapefirst.weights import save_weights
 
 def launch(root: Path, tool: str, arguments: list[str]) -> None:
     """Run `tool`, "train" or "knn", of the checkout at `root`, alone or as a rank of `torchrun`."""
-    on_gpu = default_device().type == "cuda"
-    with launched_ranks("nccl" if on_gpu else "gloo"):
+    with launched_ranks(trains=True):
         if tool == "train":
             program = open_checkout(root, "train.train")
             _add_branches(program)
         else:
             program = open_checkout(root, "eval.knn")
-            arguments = arguments if on_gpu else ["--gather-on-cpu", *arguments]
+            if default_device().type == "cpu":
+                arguments = ["--gather-on-cpu", *arguments]
         program.main(program.get_args_parser().parse_args(arguments))
 
 
