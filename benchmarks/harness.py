@@ -14,7 +14,6 @@ from shapefirst.files import write_json
 
 Row = dict[str, Any]
 Call = Callable[[], object]
-ROUNDS = 5
 _SAMPLE_SECONDS = 0.05  # quick calls are repeated until a sample takes this long
 
 
@@ -33,16 +32,17 @@ def _seconds(call: Call, repeats: int, device: str) -> float:
     return (time.perf_counter() - began) / repeats
 
 
-def time_in_turn(calls: Mapping[str, Call], device: str) -> dict[str, list[float]]:
-    """Wall-clock milliseconds of each call, launches included, over rounds in which they take turns."""
+def time_in_turn(calls: Mapping[str, Call], device: str, rounds: int = 5) -> dict[str, list[float]]:
+    """Wall-clock milliseconds of each call, launches included, over `rounds` in which they take turns."""
     repeats = {}
     for name, call in calls.items():
-        call()
-        repeats[name] = max(1, int(_SAMPLE_SECONDS / _seconds(call, 1, device)))
-    rounds = [
-        {name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(ROUNDS)
+        warming = _seconds(call, 1, device)
+        quick = warming < 1 or device == "cuda"  # where the first call compiles
+        repeats[name] = max(1, int(_SAMPLE_SECONDS / _seconds(call, 1, device))) if quick else 1
+    taken = [
+        {name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(rounds)
     ]
-    return {name: [1000 * seconds[name] for seconds in rounds] for name in calls}
+    return {name: [1000 * seconds[name] for seconds in taken] for name in calls}
 
 
 def peak_megabytes(call: Call, device: str) -> float:
@@ -57,27 +57,52 @@ def peak_megabytes(call: Call, device: str) -> float:
     results: Any = recording.profiler
     changes = [event for event in results.kineto_results.events() if event.name() == "[memory]"]
     changes.sort(key=lambda event: (getattr(event, "start_ns", None) or event.start_us)())  # µs in torch 2.1
-    return max(accumulate(event.nbytes() for event in changes)) / 1e6
+    return max(accumulate((event.nbytes() for event in changes), initial=0)) / 1e6
 
 
-def row(name: str, device: str, unit: str, samples: Mapping[str, list[float]]) -> Row:
-    """Compare the median of `samples["ours"]` with the best of the others. A ratio above 1 favours ours."""
+def row(
+    name: str,
+    device: str,
+    unit: str,
+    samples: Mapping[str, list[float]],
+    memory: Mapping[str, float] | None = None,
+    missing: str | None = None,
+) -> Row:
+    """Compare the median of `samples["ours"]` with the best of the others. A ratio above 1 favours ours.
+
+    `memory` is each one's peak in megabytes, and `missing` the variable that would name an absent peer.
+    """
     medians = {who: statistics.median(values) for who, values in samples.items()}
     ours = medians.pop("ours")
     best = min(medians, key=lambda who: medians[who], default=None)
     result = {"name": name, "device": device_name(device), "unit": unit, "ours": ours, "peer_name": best}
     result |= {"peer": medians[best] if best else None, "ratio": medians[best] / ours if best else None}
-    result |= {
-        "peers": medians,
-        "ranges": {who: [min(values), max(values)] for who, values in samples.items()},
-    }
-    others = "; ".join(f"{who} {value:.3g}" for who, value in medians.items())
-    print(
-        f"{name}: {ours:.3g} {unit}",
-        f"= {result['ratio']:.2f}x ({others})" if best else "(no peer)",
-        flush=True,
+    result["ranges"] = {who: [min(values), max(values)] for who, values in samples.items()}
+    result |= {"peers": medians, "peak_megabytes": dict(memory or {})}
+    if best is None:
+        result["note"] = f"no peer: {missing} is not set" if missing else "no peer"
+    each = (
+        f"{who} {statistics.median(values):.4g} {unit} ({min(values):.4g} to {max(values):.4g})"
+        + (f", {memory[who]:.0f} MB" if memory else "")
+        for who, values in samples.items()
     )
+    print(f"{name}:", result.get("note") or f"{result['ratio']:.2f}x", "|", "; ".join(each), flush=True)
     return result
+
+
+def compare(
+    name: str, device: str, calls: Mapping[str, Call], rounds: int = 5, missing: str | None = None
+) -> Row:
+    """The row of `calls` in this process, with the peak of the tensors that each allocates."""
+    samples = time_in_turn(calls, device, rounds)
+    return row(
+        name,
+        device,
+        "ms",
+        samples,
+        {who: peak_megabytes(call, device) for who, call in calls.items()},
+        missing,
+    )
 
 
 def write_rows(path: Path, rows: list[Row]) -> None:

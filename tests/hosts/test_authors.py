@@ -8,7 +8,6 @@ import torch
 
 from shapefirst.images import read_image
 from tests.helpers import ROOT, shake
-from tests.hosts.checkouts import root_of, use_checkouts
 from vclr.segmenter import Segmenter
 
 pytestmark = [
@@ -22,22 +21,16 @@ from detectron2.config import LazyConfig, instantiate  # noqa: E402
 from detectron2.data import transforms as T  # noqa: E402
 from omegaconf import ListConfig  # noqa: E402
 
+from benchmarks.detection.official import official_model  # noqa: E402
 from detrex_vclr import ViewMapper  # noqa: E402
 
 
 @pytest.fixture(scope="module")
 def authors(tmp_path_factory):
     """Their model with its EMA weights in place, and the checkpoint that their trainer's classes write."""
-    use_checkouts(root := root_of("VCLR_ROOT"))
+    model, folder = shake(official_model(2000), 0.005).eval(), tmp_path_factory.mktemp("authors")
     from detrex.modeling.ema import EMAState
 
-    torch.manual_seed(0)
-    settings = LazyConfig.load(str(root / "projects/vCLR_deformable_mask/configs/models/dino_r50.py")).model
-    settings.update(num_classes=1, num_queries=2000, device="cpu")
-    model, folder = shake(instantiate(settings), 0.005).eval(), tmp_path_factory.mktemp("authors")
-    for name, tensor in model.backbone.state_dict().items():
-        if name.endswith("conv3.norm.weight"):
-            tensor *= 0.3  # without trained norms, the activations would double in each block
     ema = EMAState.FromModel(model)
     optimizer = torch.optim.AdamW(shake(model).parameters())
     optimizer.param_groups[0]["betas"] = ListConfig([0.9, 0.999])  # as their config leaves it

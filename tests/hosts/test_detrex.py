@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.helpers import shake
-from tests.hosts.checkouts import root_of, use_checkouts
+from tests.hosts.checkouts import root_of
 
 pytestmark = pytest.mark.hosts
 pytest.importorskip("detectron2")
@@ -24,7 +24,7 @@ def test_train_resume_and_evaluate_with_its_own_tool(small_coco, tmp_path):
 
 
 def test_its_backbone_neck_and_transformer_give_our_losses_and_export(scenes, monkeypatch, tmp_path):
-    use_checkouts()
+    root_of("DETREX_ROOT")
     data, models = batch(scenes_config(scenes, monkeypatch)), []
     for key in ("image", "view"):
         data[1][key] = data[1][key][:, :, :50]
