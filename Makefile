@@ -40,8 +40,8 @@ baseline: .envs/main/.ready
 depth-study: .envs/main/.ready
 	$(MAIN)/python -m benchmarks.depth_study
 
-bench: .envs/main/.ready
-	$(MAIN)/python -m benchmarks
+bench: .envs/main/.ready .envs/detectron2/.detrex
+	$(MAIN)/python -m benchmarks $(PARTS)
 
 env: .envs/main/.ready .envs/detectron2/.ready .envs/stock/.ready
 

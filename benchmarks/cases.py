@@ -109,7 +109,7 @@ _LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]  # of 800 × 1333 pixels
 
 # "empty" has no work at all, and "bare" has images but nothing in them. "unit" has sizes of 1, for which
 # Triton compiles kernels of their own, and "odd" fills no block evenly.
-# "small" is a batch for a CPU, and "paper" one for a GPU at the papers' sizes.
+# "small" is a batch for a CPU, "paper" one for a GPU at the papers' sizes, and "uneven" a third to time.
 _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     _matching_cost: dict(
         empty=(2, 0, 9, 3),
@@ -139,6 +139,7 @@ _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
         unit=(1, [(1, 1)], 1, 1, 1, 1),
         odd=(2, [(5, 7), (3, 4), (1, 2)], 37, 3, 20, 3),
         small=(2, [(60, 80), (30, 40), (15, 20), (8, 10)], None, 8, 32, 4),
+        uneven=(3, [(37, 61), (19, 31), (10, 16)], 907, 8, 32, 4),
         paper=(2, _LEVELS, None, 8, 32, 4),
     ),
     _level_lines: dict(
@@ -148,7 +149,7 @@ _SIZES: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
         empty=(0, 32), unit=(1, 1), odd=(75, 21), small=(8 * 128 * 128, 32), paper=(128 * 128 * 128, 32)
     ),
     _soft_bin_cross_entropy: dict(
-        empty=(0, 32), unit=(1, 1), odd=(75, 21), small=(40960, 32), paper=(327680, 32)
+        empty=(0, 32), unit=(1, 1), odd=(75, 21), small=(40960, 32), uneven=(7001, 24), paper=(327680, 32)
     ),
     _prototype_cross_entropy: dict(
         empty=(0, 5, 3), unit=(1, 1, 1), odd=(7, 9001, 37), small=(512, 65536, 256), paper=(8192, 65536, 256)
@@ -195,6 +196,13 @@ def edge_cases() -> list[tuple[str, str]]:
     return [
         (op, size) for op in OPS for size in ("empty", "bare", "unit", "odd") if size in _SIZES[_BUILDERS[op]]
     ]
+
+
+def timed_sizes(op: str, device: str) -> list[str]:
+    """A CPU also takes the papers' size of the ops that have an uneven one."""
+    if device == "cuda":
+        return ["paper"]
+    return ["small", "uneven", "paper"] if "uneven" in _SIZES[_BUILDERS[op]] else ["small"]
 
 
 def make_case(op: str, size: str, device: str = "cpu") -> Case:

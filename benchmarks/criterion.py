@@ -13,10 +13,29 @@ from torch import Tensor
 from torchvision.ops import box_convert
 
 from benchmarks import inputs
-from benchmarks.harness import Row, peak_megabytes, row, time_in_turn
-from vclr.losses import Criterion
+from benchmarks.harness import Row, compare
+from vclr.losses import Criterion, MaskPredictor
 from vclr.mask_head import LeanMaskHead, WideMaskHead
 from vclr.structures import Predictions, Targets
+
+
+def masks_first(
+    student: Predictions, targets: Targets, predict_masks: MaskPredictor, teacher: Predictions
+) -> dict[str, Tensor]:
+    """The criterion's losses, with the matched masks picked out of all queries' masks."""
+    every = predict_masks(student.queries)
+    triplets = Criterion().matcher(student, targets, teacher)
+    index = triplets.student.permute(1, 2, 0)[..., None, None].expand(-1, -1, -1, *every.shape[3:])
+    matched: Any = lambda *_: triplets  # noqa: E731
+    return replace(Criterion(), matcher=matched)(student, targets, lambda _: every.gather(1, index), teacher)
+
+
+def random_targets(batch: int, count: int, size: tuple[int, int], device: str) -> Targets:
+    """`count` boxes and masks for each image of `size` (H, W), half of them proposals."""
+    boxes = box_convert(inputs.boxes(batch, count), "cxcywh", "xyxy") * torch.tensor(size[::-1] * 2)
+    flags = torch.arange(count, device=device) >= count // 2
+    masks = [inputs.blobs(count, *size) for _ in range(batch)]
+    return Targets.pack(list(boxes.to(device)), masks, [flags] * batch, size)
 
 
 class Workload:
@@ -43,10 +62,7 @@ class Workload:
             *(tensor.to(device).requires_grad_() for tensor in vars(everything[:layers]).values())
         )
         self.features = torch.randn(batch, *grid).to(device).requires_grad_()
-        boxes = box_convert(inputs.boxes(batch, targets), "cxcywh", "xyxy") * torch.tensor(size[::-1] * 2)
-        flags = torch.arange(targets, device=device) >= targets // 2
-        masks = [inputs.blobs(targets, *size) for _ in range(batch)]
-        self.targets = Targets.pack(list(boxes.to(device)), masks, [flags] * batch, size)
+        self.targets = random_targets(batch, targets, size, device)
         self.leaves = [*vars(self.student).values(), self.features, *self.head.prototypes.parameters()]
 
     def matched_only(self) -> dict[str, Tensor]:
@@ -54,14 +70,8 @@ class Workload:
         return Criterion()(self.student, self.targets, partial(self.head.logits, self.features), self.teacher)
 
     def masks_first(self) -> dict[str, Tensor]:
-        """The same losses, with the matched masks picked out of all queries' masks."""
-        every = self.head.logits(self.features, self.student.queries)
-        triplets = Criterion().matcher(self.student, self.targets, self.teacher)
-        index = triplets.student.permute(1, 2, 0)[..., None, None].expand(-1, -1, -1, *every.shape[3:])
-        matched: Any = lambda *_: triplets  # noqa: E731
-        return replace(Criterion(), matcher=matched)(
-            self.student, self.targets, lambda _: every.gather(1, index), self.teacher
-        )
+        """The baseline."""
+        return masks_first(self.student, self.targets, partial(self.head.logits, self.features), self.teacher)
 
     def step(self, losses: Callable[[], dict[str, Tensor]], half: bool = False) -> list[Tensor]:
         """The total of `losses`, under bf16 autocast if `half`, and its gradients."""
@@ -69,15 +79,9 @@ class Workload:
             total = torch.stack([value for name, value in losses().items() if "loss" in name]).sum()
         return [total.detach(), *torch.autograd.grad(total, self.leaves)]
 
-    def input_megabytes(self) -> float:
-        """The memory that both ways start with."""
-        return (
-            sum(tensor.numel() * tensor.element_size() for tensor in [*self.leaves, self.targets.masks]) / 1e6
-        )
-
 
 def criterion_rows(head: str, device: str, half: bool = False) -> list[Row]:
-    """Time and peak memory, inputs included, at 1500 queries, batch 2, 800×1333 and 20 targets an image."""
+    """At 1500 queries, batch 2, 800×1333 and 20 targets an image."""
     work = Workload(head, device)
     calls = {
         "ours": partial(work.step, work.matched_only, half),
@@ -89,8 +93,4 @@ def criterion_rows(head: str, device: str, half: bool = False) -> list[Row]:
         totals.append(call()[0])
     torch.testing.assert_close(*totals, rtol=1e-3, atol=0)
     name = f"matcher + criterion with backward, {head} head, {'bf16' if half else 'fp32'}"
-    memory = {who: [work.input_megabytes() + peak_megabytes(call, device)] for who, call in calls.items()}
-    return [
-        row(name, device, "ms", time_in_turn(calls, device)),
-        row(f"{name}, peak memory", device, "MB", memory),
-    ]
+    return [compare(name, device, calls, rounds=3)]

@@ -1,7 +1,5 @@
 """Depth completion at 640×480, against the checkout of Robbyant/lingbot-depth in LINGBOT_DEPTH_ROOT."""
 
-import os
-import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +10,8 @@ import numpy as np
 import torch
 from torchvision.transforms.functional import to_tensor
 
-from benchmarks.harness import Row, row, time_in_turn
+from benchmarks.checkouts import checkout
+from benchmarks.harness import Row, compare, left_out
 from depth_mdm.completer import Completer
 
 
@@ -23,7 +22,7 @@ def official_model(
 
     `stack` changes its decoders' arguments, and `options` its own.
     """
-    sys.path.append(os.environ["LINGBOT_DEPTH_ROOT"])
+    checkout("LINGBOT_DEPTH_ROOT")
     widths = [1024 if "vitl" in backbone else 384, 256, 128, 64, 32]
     shared = {"dim_res_blocks": widths, "resamplers": ["conv_transpose"] * 3 + ["bilinear"]}
     shared = shared | {"res_block_in_norm": "none", "res_block_hidden_norm": "none"} | stack
@@ -58,9 +57,8 @@ def official_depth(
 
 def depth_rows(device: str, backbone: str = "dinov2_vits14", tokens: int = 1200) -> list[Row]:
     """In float32 and in bf16, beside the release as it comes and with its switch for fused attention."""
-    if not os.environ.get("LINGBOT_DEPTH_ROOT"):
-        print("depth completion: left out, as LINGBOT_DEPTH_ROOT is not set")
-        return []
+    if not checkout("LINGBOT_DEPTH_ROOT"):
+        return [left_out("depth completion", device, "LINGBOT_DEPTH_ROOT")]
     random, rows = np.random.default_rng(0), []
     image, metres = (
         random.integers(256, size=(480, 640, 3), dtype=np.uint8),
@@ -82,5 +80,5 @@ def depth_rows(device: str, backbone: str = "dinov2_vits14", tokens: int = 1200)
             np.testing.assert_allclose(ours().metres, exact, rtol=2e-2 if half else 1e-4)
             title = f"depth completion, {backbone}, {tokens} tokens, {'bf16' if half else 'float32'}"
             error = {"largest_relative_error": float(abs(ours().metres / exact - 1).max())}
-            rows.append(row(title, device, "ms", time_in_turn(calls, device)) | error)
+            rows.append(compare(title, device, calls, 3) | error)
     return rows

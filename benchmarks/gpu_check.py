@@ -1,18 +1,20 @@
-"""Every kernel's parity and timing on a GPU. It needs no host framework, and goes on past a failure."""
+"""Every kernel's parity, then every timing, on a GPU. It needs no host framework. Arguments choose parts."""
 
 import sys
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
 from benchmarks.cases import OPS, edge_cases, make_case
-from benchmarks.criterion import Workload, criterion_rows
-from benchmarks.harness import Row, device_name, write_rows
+from benchmarks.criterion import Workload
+from benchmarks.detection.host_free import host_free_rows
+from benchmarks.harness import Part, device_name, run_parts
 from benchmarks.ops import op_rows
 from benchmarks.parity import check_kernel, runner, scattered
+from benchmarks.pretraining import overhead_rows, throughput_rows
 from benchmarks.targets import target_call, target_rows
 
 
@@ -38,39 +40,23 @@ def _criterion_never_waits() -> None:
     _never_waits(partial(work.step, work.matched_only))
 
 
-def _checks() -> Iterator[tuple[str, Callable[[], list[Row] | None]]]:
-    for op in OPS:
-        yield f"{op}: equals its reference, and never waits for the host", partial(_parity, op)
-    yield "matcher and criterion never wait for the host", _criterion_never_waits
-    yield "boundary targets never wait for the host", lambda: _never_waits(target_call())
-    for op in OPS:
-        yield f"{op}: timing", partial(op_rows, op, "cuda")
-    for head, half in (("wide", False), ("wide", True), ("lean", False)):
-        yield f"criterion, {head} head: timing", partial(criterion_rows, head, "cuda", half)
-    yield "boundary targets: timing", target_rows
-
-
-def main() -> None:
-    if not torch.cuda.is_available():
-        sys.exit("error: the GPU check needs a CUDA device; without one, `make test` interprets the kernels")
-    import triton
-
-    print(f"{device_name('cuda')}, torch {torch.__version__}, Triton {triton.__version__}")
-    rows, failures = [], []
-    for name, check in _checks():
-        try:
-            measured = check()
-        except Exception:
-            failures.append(name)
-            print(f"FAILED {name}\n{traceback.format_exc(limit=-2)[-1200:]}", flush=True)
-        else:
-            rows += measured or []
-            if measured is None:
-                print(f"ok {name}", flush=True)
-    write_rows(Path("outputs", "bench", "gpu_check.json"), rows)
-    if failures:
-        sys.exit("failed:\n  " + "\n  ".join(failures))
+def _parts() -> dict[str, Part]:
+    parts: dict[str, Part] = {f"check {op}": partial(_parity, op) for op in OPS}
+    parts["check that matcher and criterion never wait"] = _criterion_never_waits
+    parts["check that boundary targets never wait"] = lambda: _never_waits(target_call())
+    parts |= {f"time targets, {corners}": partial(target_rows, corners) for corners in ("vit", "shi_tomasi")}
+    parts["time the v-CLR step"] = partial(host_free_rows, "cuda")
+    parts |= {f"time op {op}": partial(op_rows, op, "cuda") for op in OPS}
+    compiled = "train.compile=true"
+    parts["time ViT-L's throughput"] = partial(throughput_rows, "cuda", 96, compiled)
+    parts["time ViT-L's overhead"] = partial(
+        overhead_rows, "cuda", "vitl16_boundary.yaml", 48, compiled, rounds=5
+    )
+    return parts
 
 
 if __name__ == "__main__":
-    main()
+    if not torch.cuda.is_available():
+        sys.exit("error: the GPU check needs a CUDA device; without one, `make test` interprets the kernels")
+    print(f"{device_name('cuda')}, torch {torch.__version__}, Triton {import_module('triton').__version__}")
+    run_parts(_parts(), Path("outputs", "bench", "gpu_check.json"))

@@ -1,8 +1,11 @@
 """Timing, peak memory and the one row format."""
 
+import gc
 import statistics
+import sys
 import time
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from shapefirst.files import write_json
 
 Row = dict[str, Any]
 Call = Callable[[], object]
+Part = Callable[[], Iterable[Row] | None]
 _SAMPLE_SECONDS = 0.05  # quick calls are repeated until a sample takes this long
 
 
@@ -90,6 +94,18 @@ def row(
     return result
 
 
+def left_out(name: str, device: str, missing: str) -> Row:
+    """The row of something that cannot run without the variable `missing`."""
+    print(f"{name}: not measured, as {missing} is not set")
+    empty = dict.fromkeys(("unit", "ours", "peer", "peer_name", "ratio"))
+    return {
+        "name": name,
+        "device": device_name(device),
+        **empty,
+        "note": f"not measured: {missing} is not set",
+    }
+
+
 def compare(
     name: str, device: str, calls: Mapping[str, Call], rounds: int = 5, missing: str | None = None
 ) -> Row:
@@ -105,7 +121,27 @@ def compare(
     )
 
 
-def write_rows(path: Path, rows: list[Row]) -> None:
-    """Write the rows as a JSON list."""
-    write_json(path, rows, indent=1)
+def run_parts(parts: Mapping[str, Part], path: Path) -> None:
+    """Run the `parts` whose names hold any of the command line's words, or all, going on past a failure.
+
+    The rows so far are written to `path` after each part.
+    """
+    chosen = [name for name in parts if any(word in name for word in sys.argv[1:] or [""])]
+    if not chosen:
+        sys.exit("error: the parts are\n  " + "\n  ".join(parts))
+    rows: list[Row] = []
+    failures = []
+    for name in chosen:
+        began = time.perf_counter()
+        try:
+            rows.extend(parts[name]() or ())
+        except Exception:
+            failures.append(name)
+            print(f"FAILED {name}\n{traceback.format_exc(limit=-3)[-1500:]}", flush=True)
+        else:
+            print(f"ok {name}, {time.perf_counter() - began:.0f} s", flush=True)
+        write_json(path, rows, indent=1)
+        gc.collect()
     print(f"wrote {path}")
+    if failures:
+        sys.exit("failed:\n  " + "\n  ".join(failures))

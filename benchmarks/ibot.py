@@ -1,14 +1,13 @@
 """The iBOT loss at 8,192 tokens and 65,536 prototypes, against that of the checkout in DINOV2_ROOT."""
 
-import os
-import sys
 from importlib import import_module
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks.harness import Row, peak_megabytes, row, time_in_turn
+from benchmarks.checkouts import checkout
+from benchmarks.harness import Row, compare
 from dino_trainer.heads import Scores
 from dino_trainer.losses import Centering, ibot_loss
 
@@ -37,13 +36,7 @@ def ibot_rows(device: str) -> list[Row]:
         return loss, *torch.autograd.grad(loss, student)
 
     calls = {"ours": ours}
-    if root := os.environ.get("DINOV2_ROOT"):
-        sys.path.append(root)
+    if checkout("DINOV2_ROOT"):
         torch.testing.assert_close(ours(), theirs(), rtol=1e-5, atol=1e-6)
         calls["DINOv2's iBOTPatchLoss"] = theirs
-    name = f"iBOT loss with backward, {TOKENS} × {PROTOTYPES}"
-    memory = {who: [peak_megabytes(call, device)] for who, call in calls.items()}
-    return [
-        row(name, device, "ms", time_in_turn(calls, device)),
-        row(f"{name}, peak memory", device, "MB", memory),
-    ]
+    return [compare(f"iBOT loss with backward, {TOKENS} × {PROTOTYPES}", device, calls, 2, "DINOV2_ROOT")]

@@ -108,7 +108,3 @@ def recall_rows(images: int = 5000, rounds: int = 2) -> list[Row]:
                 [values["ours"][key] for key in expected], list(expected.values()), atol=1e-9
             )
     return [row(f"box and mask recall of {images} images", "cpu", "s", seconds)]
-
-
-if __name__ == "__main__":
-    recall_rows()

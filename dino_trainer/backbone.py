@@ -7,7 +7,7 @@ import torch
 from omegaconf import DictConfig
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import DropPath, LayerNorm
-from timm.models.eva import Eva
+from timm.models.eva import Eva, EvaBlock
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -49,6 +49,29 @@ def timm_arguments(student: DictConfig) -> dict[str, Any]:
     }
 
 
+class _Block(EvaBlock):
+    """As in DINOv2, stochastic depth above a rate of 0.1 computes nothing for the crops that it drops."""
+
+    def forward(self, tokens: Tensor, rope: Tensor | None = None, present: Tensor | None = None) -> Tensor:
+        rate, shared = (
+            getattr(self.drop_path1, "drop_prob", 0),
+            present is None and (rope is None or rope.ndim == 2),
+        )
+        if not (self.training and rate > 0.1 and shared):
+            return super().forward(tokens, rope, present)
+        count = max(1, int(len(tokens) * (1 - rate)))
+        for branch, gamma in (
+            (lambda some: self.attn(self.norm1(some), rope=rope), self.gamma_1),
+            (lambda some: self.mlp(self.norm2(some)), self.gamma_2),
+        ):
+            kept = torch.rand(len(tokens), device=tokens.device).topk(count).indices
+            change = branch(tokens.index_select(0, kept)) * (
+                (1 if gamma is None else gamma) * (len(tokens) / count)
+            )
+            tokens = tokens.index_add(0, kept, change.to(tokens.dtype))
+        return tokens
+
+
 class Backbone(Eva):
     """Built from the config's `student` section."""
 
@@ -59,8 +82,9 @@ class Backbone(Eva):
             norm_layer=partial(LayerNorm, eps=1e-5 if student.positions == "rope" else 1e-6),
             rope_rescale_coords=student.rope_rescale_coords if student.rope_rescale_coords != 1 else None,
         )
-        if student.drop_path_uniform:
-            for block in self.blocks:
+        for block in self.blocks:
+            block.__class__ = _Block
+            if student.drop_path_uniform:
                 block.drop_path1 = block.drop_path2 = DropPath(student.drop_path_rate)
         self.patch_size: int = student.patch_size
         self.mask_token = nn.Parameter(torch.zeros(1, self.embed_dim))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from shapefirst.layers import linear
+
 
 def mlp(inputs: int, hidden: int, outputs: int, layers: int) -> nn.Sequential:
     """`layers` linear layers with GELU between them."""
@@ -18,6 +20,11 @@ def mlp(inputs: int, hidden: int, outputs: int, layers: int) -> nn.Sequential:
     return nn.Sequential(*modules[:-1])
 
 
+def length(features: Tensor) -> Tensor:
+    """The ℓ₂ norms (..., 1) of `features` (..., d), kept above zero."""
+    return features.norm(dim=-1, keepdim=True).clamp(min=1e-6).to(features.dtype)
+
+
 class Scores(NamedTuple):
     """Logits (N, K) as their two factors: `features` (N, d) and `prototypes` (K, d)."""
 
@@ -25,7 +32,7 @@ class Scores(NamedTuple):
     prototypes: Tensor
 
     def logits(self) -> Tensor:
-        return F.linear(self.features, self.prototypes)
+        return linear(self.features, self.prototypes)
 
 
 class Prototypes(nn.Linear):
@@ -36,11 +43,12 @@ class Prototypes(nn.Linear):
         nn.init.trunc_normal_(self.weight, std=0.02)
         self.unit = unit
 
+    def vectors(self) -> Tensor:
+        """The prototypes (count, inputs). A copy at least, since it outlives what FSDP has gathered."""
+        return F.normalize(self.weight, dim=1) if self.unit else self.weight.clone()
+
     def forward(self, features: Tensor) -> Scores:  # type: ignore[override]
-        # A copy at least, since the result outlives what FSDP has gathered.
-        weight = F.normalize(self.weight, dim=1) if self.unit else self.weight.clone()
-        length = features.norm(dim=-1, keepdim=True).clamp(min=1e-6).to(features.dtype)
-        return Scores(features / length, weight)
+        return Scores(features / length(features), self.vectors())
 
 
 class ProjectionHead(nn.Module):

@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from dino_trainer.backbone import Backbone
 from dino_trainer.meta_arch import MetaArch
+from shapefirst.layers import use_fast_linears
 from shapefirst.runtime import world_size
 
 
@@ -22,6 +23,8 @@ def prepare(model: MetaArch, train: DictConfig, device: torch.device) -> nn.Modu
 
     No tensor changes its name, so a checkpoint of one arrangement opens in any other.
     """
+    if device.type == "cpu" and not uses_bf16(train, device):
+        use_fast_linears(model)
     for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
         backbone.set_grad_checkpointing(train.activation_checkpointing)
         for block in backbone.blocks if train.compile else ():

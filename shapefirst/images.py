@@ -61,10 +61,10 @@ def read_image(path: Path) -> Image.Image:
 def decode_image(content: Path | bytes, name: object) -> Image.Image:
     """The same for a file's bytes. `name` is what an error calls it."""
     try:
-        with Image.open(BytesIO(content) if isinstance(content, bytes) else content) as file:
-            image = ImageOps.exif_transpose(file)
+        with Image.open(BytesIO(content) if isinstance(content, bytes) else content) as image:
+            ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+                return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
             return image.convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {name}: {error}") from error

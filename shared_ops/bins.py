@@ -5,6 +5,7 @@ A field has four channels in [0, 1]: d, θ, φ₁ and φ₂. Each is cut into K 
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from shared_ops.tensors import check_floating, check_positive, check_shapes, pre
 
 THETA = 1  # the circular channel
 _CHUNK = 1 << 18  # logits that stay in a CPU's cache together
+_FLOOR = -40.0  # nats below a peak: what lies lower counts for nothing, and is slow as a subnormal number
 
 
 def read_field(logits: Tensor, center: Tensor, *, temperature: float = 1.0) -> Tensor:
@@ -59,7 +61,7 @@ def soft_bin_cross_entropy(
         from shared_ops.kernels.bins import entropy_op
 
         return entropy_op(logits, values.detach(), temperature, label_temperature)
-    return entropy_reference(logits, values.detach(), temperature, label_temperature)
+    return _Entropy.apply(logits, values.detach(), temperature, label_temperature)
 
 
 def _chunks(logits: Tensor, *others: Tensor) -> list[tuple[Tensor, ...]]:
@@ -82,15 +84,42 @@ def read_reference(logits: Tensor, center: Tensor, temperature: float) -> Tensor
     return torch.cat(parts)
 
 
-def entropy_reference(logits: Tensor, values: Tensor, temperature: float, label_temperature: float) -> Tensor:
-    bins = logits.shape[2]
-    centres = torch.arange(bins, device=logits.device) + 0.5
-    parts = []
-    for chunk, value in _chunks(logits, precise(values)):
-        distance = (centres - value[..., None] * bins).abs_()
-        distance[:, THETA] = torch.minimum(distance[:, THETA], bins - distance[:, THETA])
-        exponent = distance.square_().div_(-label_temperature)
-        # Labels 30 nats below the peak count for nothing, and as subnormal numbers they are slow.
-        labels = torch.maximum(exponent, exponent.amax(-1, keepdim=True) - 30).softmax(-1)
-        parts.append(-(labels * (precise(chunk) / temperature).log_softmax(-1)).sum((1, 2)))
-    return torch.cat(parts)
+def _exponentials(scores: Tensor) -> Tensor:
+    """exp of `scores` that are at most zero, in place."""
+    return scores.clamp_(min=_FLOOR).exp_()
+
+
+class _Entropy(torch.autograd.Function):
+    """The forward pass finds the gradient too, while a chunk's distributions are in the cache."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, values: Tensor, temperature: float, label_temperature: float
+    ) -> Tensor:
+        bins = logits.shape[2]
+        places = values.to(precise(logits[:0]))[..., None] * bins - 0.5
+        peaks = (places - places.round().clamp_(0, bins - 1)).square_().div_(label_temperature)
+        centres, differences, parts = (
+            torch.arange(bins, device=logits.device).to(places),
+            places.new_empty(logits.shape),
+            [],
+        )
+        for chunk, place, peak, difference in _chunks(logits, places, peaks, differences):
+            distance = centres - place
+            arc = distance[:, THETA].abs_()
+            arc.clamp_(max=bins - arc)
+            labels = _exponentials(torch.addcmul(peak, distance, distance, value=-1 / label_temperature))
+            labels /= labels.sum(2, keepdim=True)
+            scores = torch.sub(chunk, chunk.amax(2, keepdim=True).to(places), out=distance).div_(temperature)
+            agreement = (labels * scores).sum((1, 2))
+            mass = _exponentials(scores).sum(2, keepdim=True)
+            parts.append(mass.log().sum((1, 2)) - agreement)
+            torch.addcdiv(labels, scores, mass, value=-1, out=difference)
+        ctx.save_for_backward(differences)
+        ctx.temperature = temperature
+        return torch.cat(parts)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.saved_tensors[0] * (upstream / -ctx.temperature)[:, None, None], None, None, None

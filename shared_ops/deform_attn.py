@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from shared_ops.backend import backend_for
-from shared_ops.tensors import check_floating, check_integer, check_shapes, precise
+from shared_ops.tensors import check_floating, check_integer, check_shapes, precise, recomputed
 
+_CHUNK = 1 << 18  # points
 _is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)  # torch 2.1 lacks it
 
 
@@ -44,37 +45,50 @@ def deformable_attention(value: Tensor, shapes: Tensor, locations: Tensor, weigh
 
 
 def reference(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
-    """(B, Q, H, D): a weighted bag of the four pixels around each point."""
+    """(B, Q, H, D). A CPU takes as many heads at a time as stay in its cache."""
+    step = max(1, _CHUNK // max(1, weights[:, :, :1].numel()))
+    if not value.is_cpu or _is_compiling() or step >= value.shape[2]:
+        return _sample(value, shapes, locations, weights)
+    heads = zip(*(tensor.split(step, 2) for tensor in (value, locations, weights)), strict=True)
+    return torch.cat([recomputed(_sample, some, shapes, *others) for some, *others in heads], 2)
+
+
+def _sample(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    """A weighted bag of the four pixels around each point."""
     batch, tokens, heads, depth = value.shape
-    height, width = shapes[:, :1], shapes[:, 1:]
-    areas = height * width
+    areas = shapes.prod(1)
+    levels = torch.stack([*shapes.T, areas.cumsum(0) - areas])
+    height, width, first = levels.int().repeat_interleave(weights.shape[4], 1)
     # Heads lead, so that neighbouring bags read neighbouring rows.
     table = precise(value).transpose(1, 2).reshape(batch * heads * tokens, depth)
-    first = torch.arange(batch * heads, device=value.device).view(batch, heads, 1, 1, 1) * tokens
-    first = (first + areas.cumsum(0) - areas).int()
-    x, y = locations.to(table.dtype).transpose(1, 2).unbind(-1)
+    first = (
+        first
+        + torch.arange(batch * heads, dtype=torch.int32, device=value.device).view(batch, heads, 1, 1)
+        * tokens
+    )
+    x, y = locations.to(table.dtype).transpose(1, 2).flatten(3, 4).unbind(-1)
     columns = _neighbours(x.contiguous(), width)
-    weights = weights.transpose(1, 2).to(table.dtype).contiguous()
+    weights = weights.transpose(1, 2).flatten(3).to(table.dtype).contiguous()
     rows, shares = [], []
     for row, row_share in _neighbours(y.contiguous(), height):
-        start, row_weight = first + row * width.int(), weights * row_share
+        start, row_weight = first.addcmul(row, width), weights * row_share
         rows += [start + column for column, _ in columns]
         shares += [row_weight * share for _, share in columns]
     bags: Any = _CpuBags.apply if value.is_cpu and not _is_compiling() else _bags
-    output = bags(table, *(torch.stack(parts, 3).flatten(3).flatten(0, 2) for parts in (rows, shares)))
+    output = bags(table, *(torch.cat(parts, 3).flatten(0, 2) for parts in (rows, shares)))
     return output.view(batch, heads, locations.shape[1], depth).transpose(1, 2).to(value.dtype)
 
 
 def _neighbours(position: Tensor, size: Tensor) -> list[tuple[Tensor, Tensor]]:
     """The two pixels around `position` on an axis of `size`, each with its share (zero outside)."""
-    pixel = position * size - 0.5
+    extent = size.to(position.dtype)
+    pixel = position * extent - 0.5
     low = pixel.detach().floor()
     fraction = pixel - low
-    last = (size - 1).to(low.dtype)
     pairs = []
     for index, share in ((low, 1 - fraction), (low + 1, fraction)):
-        inside = torch.minimum(index.nan_to_num(0).clamp_(min=0), last)
-        pairs.append((inside.int(), share * (inside == index)))
+        inside = torch.minimum(index.nan_to_num(0).clamp_(min=0), extent - 1)
+        pairs.append((inside.int(), share * index.clone().eq_(inside)))
     return pairs
 
 

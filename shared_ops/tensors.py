@@ -1,7 +1,10 @@
 """Argument checks and the tensor conventions that the ops share."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 
 def check_shapes(**arguments: tuple[Tensor, str]) -> dict[str, int]:
@@ -57,3 +60,10 @@ def precise(tensor: Tensor) -> Tensor:
 def filled(counts: Tensor, capacity: int) -> Tensor:
     """For ragged rows padded to `capacity`: which slots (..., capacity) the `counts` (...) fill."""
     return torch.arange(capacity, device=counts.device) < counts[..., None]
+
+
+def recomputed(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """`function(*tensors)`, whose intermediate results the backward pass finds again instead of keeping."""
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return checkpoint(function, *tensors, use_reentrant=False)
+    return function(*tensors)

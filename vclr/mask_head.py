@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vclr.enlarged import convolve_stacked
 from vclr.structures import BranchOutput
 
 
@@ -69,13 +70,19 @@ class WideMaskHead(MaskHead):
             nn.BatchNorm2d(2 * channels),
             nn.ReLU(inplace=True),
             nn.Conv2d(2 * channels, channels, 3, padding=1),
-        )
+        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def fuse(self, levels: Sequence[Tensor]) -> Tensor:
         size = levels[0].shape[2:]
         enlarged = [F.interpolate(level, size, mode="bilinear", align_corners=True) for level in levels[1:]]
         stacked = torch.cat([levels[0], *enlarged], 1)
-        return stacked + self.residual(stacked)
+        if not stacked.is_cpu:  # where the convolution has tensor cores that the smaller products may lack
+            return stacked + self.residual(stacked)
+        first, *others = self.residual
+        hidden = convolve_stacked(levels, first.weight, first.bias)
+        for layer in others:
+            hidden = layer(hidden)
+        return stacked + hidden
 
 
 class LeanMaskHead(MaskHead):

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.detection.job import Job
-from benchmarks.harness import Row, row, time_in_turn
+from benchmarks.harness import Row, left_out, row, time_in_turn
 from benchmarks.remote import Remote
 from shapefirst.files import read_json, write_json
 from shapefirst.images import read_image, write_image
@@ -109,7 +109,7 @@ def _authors_layout(coco: Path, root: Path) -> None:
 def loading_rows() -> Iterator[Row]:
     """From files to a training sample, under the release's flips, sizes and crops."""
     if not os.environ.get("SHAPEFIRST_DATA"):
-        print("v-CLR data loading: left out, as SHAPEFIRST_DATA is not set")
+        yield left_out("v-CLR data loading", "cpu", "SHAPEFIRST_DATA")
         return
     with ExitStack() as stack:
         root = Path(stack.enter_context(TemporaryDirectory()))

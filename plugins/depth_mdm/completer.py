@@ -15,6 +15,7 @@ from depth_mdm.frames import check_size
 from depth_mdm.weights import load_model
 from shapefirst.depth import NEAREST, Depth, as_depth
 from shapefirst.errors import InputError
+from shapefirst.layers import use_fast_linears
 from shapefirst.runtime import default_device
 
 MAX_TOKENS = 16384
@@ -51,6 +52,8 @@ class Completer:
         self.model = load_model(str(weights)).requires_grad_(False).to(self.device)
         self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.tokens = tokens or self.model.layout.tokens
+        if not self.half:
+            use_fast_linears(self.model)
         for layer in self.model["backbone"].modules() if self.half else ():
             if isinstance(layer, torch.nn.Linear):  # once, and not on every call as autocast would
                 layer.bfloat16()

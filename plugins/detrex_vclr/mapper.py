@@ -49,7 +49,7 @@ class ViewMapper:
 
 
 def _as_tensor(pixels: np.ndarray) -> Tensor:
-    return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+    return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
 
 
 def _instances(
@@ -61,7 +61,7 @@ def _instances(
     masks = torch.zeros(len(objects), *after, dtype=torch.bool)
     for item, mask, visible in zip(objects, masks, boxes.nonempty(), strict=True):
         if visible:
-            mask.copy_(_mask(item["segmentation"], transform, before, after))
+            _draw(mask, item["segmentation"], transform, before)
     instances = Instances(
         after,
         gt_boxes=boxes,
@@ -73,10 +73,14 @@ def _instances(
     return instances if filled.all() else instances[filled]
 
 
-def _mask(segmentation: Any, transform: Any, before: tuple[int, int], after: tuple[int, int]) -> Tensor:
+def _draw(mask: Tensor, segmentation: Any, transform: Any, before: tuple[int, int]) -> None:
     """Polygons move as points and are drawn at the final size, which also clips them. RLEs move as pixels."""
-    if isinstance(segmentation, list):
-        points = (np.array(polygon, float).reshape(-1, 2) for polygon in segmentation)
-        return rle.decode([transform.apply_coords(some).ravel() for some in points], *after)
-    pixels = rle.decode(segmentation, *before).numpy().view(np.uint8)
-    return torch.from_numpy(transform.apply_segmentation(np.ascontiguousarray(pixels)) > 0)
+    if not isinstance(segmentation, list):
+        pixels = rle.decode(segmentation, *before).numpy().view(np.uint8)
+        mask.copy_(torch.from_numpy(transform.apply_segmentation(np.ascontiguousarray(pixels)) > 0))
+        return
+    polygons = [transform.apply_coords(np.array(some, float).reshape(-1, 2)) for some in segmentation]
+    points = np.concatenate(polygons)
+    (left, top), (right, bottom) = (np.floor([points.min(0), points.max(0) + 2]).clip(0).astype(int)).tolist()
+    if (window := mask[top:bottom, left:right]).numel():
+        window.copy_(rle.decode([(some - (left, top)).ravel() for some in polygons], *window.shape))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.layers import FrozenBatchNorm2d
 from detectron2.structures import Boxes, ImageList, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from shapefirst.ema import ema_update, frozen_copy
 from shapefirst.errors import InputError
 from vclr.augment import AppearanceAugment
 from vclr.branches import check_roles, objective
+from vclr.fast_paths import frozen_norm
 from vclr.inference import PostProcessor
 from vclr.losses import Criterion
 from vclr.model.detector import Detector
@@ -39,6 +41,10 @@ def pack_targets(
         [flag.to(device) for flag in flags],
         padded_size,
     )
+
+
+class _FrozenNorm(FrozenBatchNorm2d):
+    forward = frozen_norm
 
 
 class VCLR(nn.Module):
@@ -79,6 +85,9 @@ class VCLR(nn.Module):
     ) -> None:
         super().__init__()
         self.student = Detector(**detector)
+        for module in self.student.modules():
+            if type(module) is FrozenBatchNorm2d:
+                module.__class__ = _FrozenNorm
         check_roles(predict_with, sim_layers, self.student.transformer.decoder.num_layers)
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must lie in [0, 1], not {momentum}")

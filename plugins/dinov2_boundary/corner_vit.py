@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dino_trainer.heads import mlp
+from shapefirst.layers import use_fast_linears
 from shapefirst.weights import load_weights
 
 KIND = "corner-vit"
@@ -70,4 +71,5 @@ def shipped_detector(device: torch.device) -> CornerViT:
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):  # the first call must change nothing
         detector = CornerViT(**arguments)
         detector.load_state_dict(tensors)
+        use_fast_linears(detector)
         return detector.requires_grad_(False).eval().to(device)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from dino_trainer.heads import Prototypes, mlp
+from dino_trainer.heads import Prototypes, length, mlp
 from dinov2_boundary.settings import BoundarySettings
+from shapefirst.layers import linear
 from shared_ops import read_field
 
 
@@ -22,8 +23,22 @@ class BoundaryHead(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Bin logits (n·tile², 4, K) of `tokens` (n, D), token by token and row by row."""
-        scores = self.last_layer(self.mlp(tokens).view(-1, self.last_layer.in_features))
-        return scores.logits().unflatten(1, (4, self.bins))
+        *layers, unfolding = self.mlp
+        for layer in layers:
+            tokens = layer(tokens)
+        prototypes, parts = self.last_layer.vectors(), []
+        # A CPU takes a row of the tile at a time, whose weights stay in its cache.
+        pieces = (
+            unfolding.get_parameter(name).chunk(self.tile if tokens.is_cpu else 1)
+            for name in ("weight", "bias")
+        )
+        for weight, bias in zip(*pieces, strict=True):
+            features = linear(tokens, weight, bias).unflatten(1, (-1, prototypes.shape[1]))
+            parts.append(
+                linear(features, prototypes) / length(features)
+            )  # there are fewer logits than features
+        logits = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+        return logits.view(-1, 4, self.bins)
 
     @torch.no_grad()
     def field(self, tokens: Tensor, center: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
@@ -31,7 +46,7 @@ class BoundaryHead(nn.Module):
 
         Also returns the sum (4, K) of the logits over all positions, for the next `center` (4, K).
         """
-        features = 1 << (27 if tokens.is_cuda else 21)  # held at once
+        features = 1 << (27 if tokens.is_cuda else 24)  # found at once
         step = max(1, features // (self.tile**2 * max(self.last_layer.in_features, 4 * self.bins)))
         values, total = [], torch.zeros_like(center)
         for chunk in tokens.flatten(0, 2).split(step):

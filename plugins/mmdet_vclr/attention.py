@@ -1,8 +1,7 @@
-"""The attention modules that take the place of the host's."""
+"""The deformable attention that takes the place of the host's."""
 
 from typing import Any
 
-import torch
 from mmcv.ops import MultiScaleDeformableAttention
 from torch import Tensor, nn
 
@@ -33,24 +32,6 @@ class SharedDeformableAttention(MultiScaleDeformableAttention):
             query, value = query.transpose(0, 1), value.transpose(0, 1)
         output = attend(self, query, value, key_padding_mask, reference_points, spatial_shapes)
         return identity + self.dropout(output if self.batch_first else output.transpose(0, 1))
-
-
-class _Float32OnCpuAttention(nn.MultiheadAttention):
-    """Under a CPU's bf16 autocast, torch 2.1's module now and then gives NaN from finite inputs."""
-
-    def forward(self, query: Tensor, key: Tensor, value: Tensor, *others: Any, **options: Any) -> Any:
-        if query.is_cpu:
-            query, key, value = query.float(), key.float(), value.float()
-        with torch.autocast("cpu", enabled=False):
-            return super().forward(query, key, value, *others, **options)
-
-
-def guard_self_attention(model: nn.Module) -> None:
-    """On torch 2.1, keep the self-attention of `model` in float32 on a CPU. Checkpoint keys stay."""
-    if torch.__version__.startswith("2.1."):
-        for module in model.modules():
-            if type(module) is nn.MultiheadAttention:
-                module.__class__ = _Float32OnCpuAttention
 
 
 def use_shared_attention(model: nn.Module) -> None:

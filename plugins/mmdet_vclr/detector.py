@@ -15,11 +15,12 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 import mmdet_vclr.parts  # noqa: F401 (registers what the config names)
-from mmdet_vclr.attention import guard_self_attention, use_shared_attention
+from mmdet_vclr.attention import use_shared_attention
 from mmdet_vclr.branch import Branch
 from shapefirst.ema import ema_update, frozen_copy
 from shapefirst.errors import InputError
 from vclr.branches import check_roles, objective
+from vclr.fast_paths import use_fast_paths
 from vclr.inference import PostProcessor
 from vclr.structures import Targets
 from vclr.weights.detrex import AUTHORS_KEY
@@ -57,7 +58,7 @@ class VCLR(BaseDetector):
         self.student = Branch(ConfigDict(type=detector, **arguments), mask_head)
         check_roles(predict_with, sim_layers, self.student.detector.decoder.num_layers)
         use_shared_attention(self.student)
-        guard_self_attention(self.student)
+        use_fast_paths(self.student)
         self.teacher = frozen_copy(self.student)
         self.criterion = MODELS.build(criterion)
         self.postprocess = PostProcessor(**(test_cfg or {}))

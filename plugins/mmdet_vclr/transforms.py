@@ -7,7 +7,7 @@ same flips, sizes and crops.
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+import cv2
 import torch
 from mmcv.transforms import BaseTransform
 from mmdet.datasets.transforms import PackDetInputs
@@ -32,13 +32,14 @@ class LoadRandomView(BaseTransform):
         size = (results.get("height", image.shape[0]), results.get("width", image.shape[1]))
         check_size(results["img_path"], image, size)
         view = draw_view(results["view_paths"], size)
-        results["img"] = np.concatenate([image, image if view is None else view[..., ::-1]], 2)
+        results["img"] = cv2.merge([image, image if view is None else cv2.cvtColor(view, cv2.COLOR_RGB2BGR)])
         return results
 
 
 @TRANSFORMS.register_module()
 class PackVCLRInputs(PackDetInputs):
-    """`PackDetInputs` that also parts `views` from `inputs`, and sets `gt_instances.is_proposal`."""
+    """`PackDetInputs` that also parts `views` from `inputs`, sets `gt_instances.is_proposal`, and
+    leaves out the objects whose masks have become empty."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         packed = super().transform(results)
@@ -48,6 +49,8 @@ class PackVCLRInputs(PackDetInputs):
         truth = packed["data_samples"].gt_instances
         truth.is_proposal = truth.labels == PROPOSAL
         truth.labels = torch.zeros_like(truth.labels)
+        if not (filled := truth.masks.to_ndarray().max((1, 2)) > 0).all():
+            packed["data_samples"].gt_instances = truth[filled]
         return packed
 
 

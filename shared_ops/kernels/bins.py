@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from shared_ops import bins
-from shared_ops.kernels.common import INF, PI, atan2, block, launch, load_float
+from shared_ops.kernels.common import INF, PI, atan2, block, launch, load_float, sine_and_cosine
 
 THETA = tl.constexpr(bins.THETA)
 ELEMENTS, WARPS = 4096, 4
@@ -43,8 +43,9 @@ def read_kernel(
     )
     weight = tl.exp(_shifted(centred * sharpness, k, K))
     centre, circular = (k + 0.5) / K, row % 4 == THETA
-    y = tl.sum(weight * tl.where(circular[:, None], tl.sin(centre * (2 * PI)), centre), 1)
-    x = tl.sum(weight * tl.where(circular[:, None], tl.cos(centre * (2 * PI)), 1.0), 1)
+    sine, cosine = sine_and_cosine(centre)
+    y = tl.sum(weight * tl.where(circular[:, None], sine, centre), 1)
+    x = tl.sum(weight * tl.where(circular[:, None], cosine, 1.0), 1)
     turn = atan2(y, x) / (2 * PI)
     tl.store(values + row, tl.where(circular, turn - tl.floor(turn), y / tl.maximum(x, 1.0)), mask=live)
 

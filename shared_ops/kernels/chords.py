@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from shared_ops import chords
-from shared_ops.kernels.common import PI, launch, load_float
+from shared_ops.kernels.common import launch, load_float, sine_and_cosine
 
 MAX_PHI = tl.constexpr(chords.MAX_PHI)
 POSITIONS, WARPS = 512, 4
@@ -17,8 +17,8 @@ def _end(
     phi: tl.tensor, sign: tl.tensor, x: tl.tensor, y: tl.tensor, dx: tl.tensor, dy: tl.tensor, h: tl.tensor,
     w: tl.tensor,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
-    angle = tl.minimum(phi, MAX_PHI) * (PI / 2)
-    slope = sign * tl.sin(angle) / tl.cos(angle)
+    sine, cosine = sine_and_cosine(tl.minimum(phi, MAX_PHI) / 4)
+    slope = sign * sine / cosine
     end_x = tl.minimum(tl.maximum(x + dx - slope * dy, -0.5), w - 0.5)
     return end_x, tl.minimum(tl.maximum(y + dy + slope * dx, -0.5), h - 0.5)
 
@@ -40,8 +40,8 @@ def snap_kernel(
     position = tl.program_id(1) * POSITIONS + tl.arange(0, POSITIONS)
     live, place = position < h * w, image * h * w + position
     distance = load_float(field + place * 4, live) * tau
-    theta = (load_float(field + place * 4 + 1, live) - 0.5) * (2 * PI)
-    x, y, dx, dy = position % w, position // w, distance * tl.cos(theta), distance * tl.sin(theta)
+    sine, cosine = sine_and_cosine(load_float(field + place * 4 + 1, live) - 0.5)
+    x, y, dx, dy = position % w, position // w, distance * cosine, distance * sine
     x1, y1 = _end(load_float(field + place * 4 + 2, live), 1.0, x, y, dx, dy, h, w)
     x2, y2 = _end(load_float(field + place * 4 + 3, live), -1.0, x, y, dx, dy, h, w)
 

@@ -54,6 +54,22 @@ def atan2(y: tl.tensor, x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def sine_and_cosine(turns: tl.tensor) -> tuple[tl.tensor, ...]:
+    """Of a fraction of a circle. Triton's own also reduce huge angles, which costs registers and a stack."""
+    return _sine(turns), _sine(-turns + 0.25)
+
+
+@triton.jit
+def _sine(turns: tl.tensor) -> tl.tensor:
+    near = turns - tl.floor(turns + 0.5)
+    x = tl.maximum(tl.minimum(near, -near + 0.5), -near - 0.5) * (2 * PI)
+    series = tl.zeros_like(x) + 1.0
+    for n in tl.static_range(6):
+        series = 1.0 - x * x * series * (1.0 / ((12 - 2 * n) * (13 - 2 * n)))
+    return x * series
+
+
+@triton.jit
 def pixel_below(position: tl.tensor, size: tl.tensor) -> tuple[tl.tensor, ...]:
     """The pixel at or below a position in [0, 1] on an axis of `size`, and the share of the next one."""
     pixel = position * size - 0.5

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import shared_ops
 from benchmarks.cases import OPS, edge_cases, make_case
 from benchmarks.parity import assert_agree, check_kernel, evaluate, scattered
-from tests.helpers import KERNEL_DEVICE, run
+from tests.helpers import KERNEL_DEVICE, ROOT, run
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings(
@@ -93,7 +94,12 @@ def test_op_is_registered_for_autograd_and_compilation(op):
         assert_agree(case, evaluate(case, torch.compile(case.op, fullgraph=True, backend="aot_eager")), eager)
 
 
-def test_every_kernel_compiles_for_sm90():
-    sizes = json.loads(run("python", "-m", "tests.ops.compile_sm90").splitlines()[-1])
-    assert len(sizes) == 14
-    assert all(sizes.values()), sizes
+def test_every_kernel_compiles_for_sm90_without_spills():
+    printed = run("python", "-m", "benchmarks.sm90", "unit", "odd", "small")
+    reports = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    kernels = {name: found for report in reports for name, found in report["kernels"].items()}
+    sources = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("shared_ops/kernels/*.py"))
+    assert sorted(kernels) == sorted(re.findall(r"def (\w+_kernel)\(", sources))
+    assert [
+        name for name, found in kernels.items() if found["target"] != "sm_90a" or found["spilled_bytes"]
+    ] == []

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vclr.fast_paths import use_fast_paths
 from vclr.mask_head import LeanMaskHead, WideMaskHead
 from vclr.model.denoising import ContrastiveDenoising
 from vclr.model.layers import Mlp
@@ -69,6 +70,7 @@ class Detector(nn.Module):
                 nn.init.xavier_uniform_(convolution.weight)
                 if convolution.bias is not None:
                     nn.init.zeros_(convolution.bias)
+        use_fast_paths(self)
 
     def forward(
         self, images: Tensor, sizes: Sequence[tuple[int, int]], targets: Targets | None = None

@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from shapefirst.layers import linear
 from vclr.attention import DeformableAttention
 
 
@@ -45,7 +46,7 @@ class _SelfAttention(nn.Module):
         placed = features + positions
         parts = zip(self.attn.in_proj_weight.chunk(3), self.attn.in_proj_bias.chunk(3), strict=True)
         query, key, value = (
-            F.linear(source, *part).unflatten(2, (self.attn.num_heads, -1)).transpose(1, 2)
+            linear(source, *part).unflatten(2, (self.attn.num_heads, -1)).transpose(1, 2)
             for source, part in zip((placed, placed, features), parts, strict=True)
         )
         mixed = F.scaled_dot_product_attention(query, key, value, visible)

@@ -15,6 +15,7 @@ def with_enough_tokens(
 
     Also returns the padded (H, W).
     """
+    images = images.contiguous(memory_format=torch.channels_last)  # in which convolutions are quickest
     levels = extract(images)
     while sum(level[0, 0].numel() for level in levels) < count:
         images = F.pad(images, (0, images.shape[3] // 2 + 1, 0, images.shape[2] // 2 + 1))
