@@ -36,7 +36,7 @@ def _row(title: str, case: Case, device: str) -> Row:
             print(f"{title}: {name} is left out: {error}")
         else:
             calls[name] = call
-    row = compare(title, device, calls) | {"left_out": left_out}
+    row: Row = compare(title, device, calls) | {"left_out": left_out}
     if device == "cuda":
         row["floor"] = work_of(case, results).milliseconds(measured_rates())
         print(f"  its floor is {row['floor']:.3g} ms, {row['floor'] / row['ours']:.0%} of its time")

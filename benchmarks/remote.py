@@ -19,7 +19,7 @@ class Remote:
 
     def __init__(self, environment: str, factory: str, *arguments: Any) -> None:
         self.connection, theirs = Pipe()
-        command = [ROOT / ".envs" / environment / "bin/python", "-m", __name__, str(theirs.fileno())]
+        command = [f"{ROOT}/.envs/{environment}/bin/python", "-m", __name__, str(theirs.fileno())]
         self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], cwd=ROOT)
         theirs.close()
         self(factory, *arguments)

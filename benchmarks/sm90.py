@@ -52,8 +52,8 @@ def main(sizes: list[str]) -> None:
 
     triton.JITFunction.run = compile_only
     for op in OPS:
-        kernels.clear()
         cases = [make_case(op, size) for size in sizes]
+        kernels.clear()
         vars(import_module(cases[0].op.__module__))["backend_for"] = lambda _: "triton"
         for case in (some for full in cases for some in (full, full.in_half())):
             results = evaluate(case)

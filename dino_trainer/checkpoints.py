@@ -39,6 +39,8 @@ _SHAPING = (
     "student.patch",
     "student.ffn",
     "student.pos",
+    "student.num_register",
+    "student.qkv",
     "train.centering",
 )
 

@@ -8,14 +8,17 @@ from typer import Argument, Option
 from dino_trainer.curation.cli import curate, pack
 from dino_trainer.evaluation.cli import app as evaluation
 from shapefirst.cli import Overwrite, new_app, run
+from shapefirst.versions import PRETRAINING
 
-app = new_app("Self-supervised ViT pretraining, with DINOv2's arguments, keys and output files.")
+app = new_app("Self-supervised ViT pretraining, with DINOv2's arguments, keys and output files.", PRETRAINING)
 
 
 @app.command()
 def train(
     overrides: Annotated[list[str] | None, Argument(help="Config values, as dotted key=value.")] = None,
-    config_file: Annotated[Path | None, Option(help="A YAML file.", exists=True, dir_okay=False)] = None,
+    config_file: Annotated[
+        Path | None, Option(help="A YAML file, or a shipped recipe.", dir_okay=False)
+    ] = None,
     output_dir: Annotated[Path | None, Option(help="In place of train.output_dir.", file_okay=False)] = None,
     resume: Annotated[bool, Option(help="Go on from the output folder's last checkpoint.")] = True,
 ) -> None:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -99,10 +100,25 @@ def _read(file: Path | None, overrides: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"an override has the form key=value, and {override!r} does not")
     try:
         return flatten(
-            OmegaConf.merge({}, *(_lineage(file) if file else ()), OmegaConf.from_dotlist(list(overrides)))
+            OmegaConf.merge(
+                {},
+                *(_lineage(_recipe(file, Path())) if file else ()),
+                OmegaConf.from_dotlist(list(overrides)),
+            )
         )
     except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, TypeError) as error:
         raise InputError(f"cannot read the config: {error}") from error
+
+
+def _recipe(name: Path, folder: Path) -> Path:
+    """The file `name` in `folder`, or else the shipped recipe that it names, with or without its folders."""
+    shipped = Path(str(resources.files("shapefirst.configs")))
+    places = folder / name, shipped / "dino" / name, shipped / name.as_posix().removeprefix("configs/")
+    if found := next(filter(Path.is_file, places), None):
+        return found
+    recipes = [path.relative_to(shipped).as_posix() for path in shipped.rglob("*.yaml")]
+    hint = "".join(f"; did you mean {close}?" for close in get_close_matches(str(name), recipes, n=1))
+    raise InputError(f"{folder / name} is neither a file nor a shipped recipe{hint}")
 
 
 def _lineage(file: Path, heirs: tuple[Path, ...] = ()) -> list[DictConfig]:
@@ -113,10 +129,6 @@ def _lineage(file: Path, heirs: tuple[Path, ...] = ()) -> list[DictConfig]:
     if not isinstance(stored, DictConfig):
         raise InputError(f"{file} must hold keys and values, not a list")
     names, lineage = stored.pop("base", []), []
-    shipped = Path(str(resources.files("shapefirst.configs")))
-    for name in map(str, names if isinstance(names, list | ListConfig) else [names]):
-        places = file.parent / name, shipped / "dino" / name, shipped / name
-        if (base := next(filter(Path.is_file, places), None)) is None:
-            raise InputError(f"{file}: its base {name} is neither beside it nor a shipped recipe")
-        lineage += _lineage(base, (*heirs, file.resolve()))
+    for name in names if isinstance(names, list | ListConfig) else [names]:
+        lineage += _lineage(_recipe(Path(str(name)), file.parent), (*heirs, file.resolve()))
     return [*lineage, stored]

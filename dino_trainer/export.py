@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 from omegaconf import DictConfig, OmegaConf
-from safetensors.torch import save_file
 
 from dino_trainer.backbone import timm_arguments
 from dino_trainer.layouts import to_lingbot
 from dino_trainer.pretrained import read_pretrained
 from shapefirst.files import refuse_existing, replacing, write_json
+from shapefirst.weights import save_tensors
 
 # timm takes the norms' epsilon from a model's name, and all else from the arguments.
 _TIMM_MODELS = {"rope": "vit_small_patch16_lingbot", "learned": "eva02_small_patch14_224"}
@@ -18,12 +18,16 @@ _SIZE = 512  # pixels: what both suggest for inputs
 
 def export_backbone(source: str, folder: Path, *, overwrite: bool = False) -> list[str]:
     """Write the backbone of `source`, named as `student.pretrained_weights` is. Returns who can open it."""
-    refuse_existing([folder / name for name in ("model.safetensors", "config.json", "model.pt")], overwrite)
+    names = "model.safetensors", "config.json", "model.pt"
+    refuse_existing(
+        [folder / name for name in names], overwrite, [Path(source), *(Path(source, name) for name in names)]
+    )
     pretrained = read_pretrained(source)
     backbone, student = pretrained.backbone(), pretrained.config().student
     tensors = {name: tensor.contiguous() for name, tensor in backbone.state_dict().items()}
-    with replacing(folder / "model.safetensors") as draft:
-        save_file({name: tensor for name, tensor in tensors.items() if name != "mask_token"}, draft)
+    save_tensors(
+        folder / "model.safetensors", {name: value for name, value in tensors.items() if name != "mask_token"}
+    )
     side = _SIZE // 16 * student.patch_size
     inputs = {"input_size": [3, side, side], "crop_pct": 1.0, "interpolation": "bilinear", "num_classes": 0}
     inputs |= {name: backbone.get_buffer(name).flatten().tolist() for name in ("mean", "std")}

@@ -8,6 +8,7 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 
 from dino_trainer.backbone import ARCHITECTURES
+from shapefirst.limits import SIDE
 
 # DINOv2's keys that can only have their default value here.
 _FIXED = {"student.proj_bias": True, "student.ffn_bias": True}
@@ -75,6 +76,8 @@ def fault(key: str, value: Any, defaults: Mapping[str, Any], choices: Mapping[st
     numbers = [item for item in (value if isinstance(value, list) else [value]) if type(item) in (int, float)]
     if any(not number >= 0 or (number == 0 and key.endswith(_POSITIVE)) for number in numbers):
         return f"must be {'above 0' if key.endswith(_POSITIVE) else '0 or more'}, not {value!r}"
+    if key.endswith("crops_size") and value > SIDE:
+        return f"may be {SIDE} at most, not {value}"
     if key.endswith(_FRACTIONS) and (max(numbers) > 1 or numbers != sorted(numbers)):
         return f"must lie in [0, 1], the least first, not {value!r}"
     return None

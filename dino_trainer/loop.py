@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from torch import nn
 from torch.optim import AdamW
 from torch.utils.data import DataLoader
@@ -16,17 +16,17 @@ from dino_trainer.checkpoints import (
     Checkpoint,
     export_teacher,
     find_checkpoint,
-    last_checkpoint,
     save_checkpoint,
 )
+from dino_trainer.data.skipping import FAULTS, SkippedFiles
 from dino_trainer.meta_arch import MetaArch, Tensors
 from dino_trainer.metrics import MetricLog
 from dino_trainer.optimizer import apply_schedule, build_optimizer
 from dino_trainer.parallel import prepare, reshard, uses_bf16
 from dino_trainer.registry import Registry
+from dino_trainer.run_folder import claimed, write_config
 from dino_trainer.schedules import schedule_at, total_steps
 from dino_trainer.sharded import unsharded
-from shapefirst.files import replacing
 from shapefirst.runtime import default_device, mean_over_ranks, rank, usable_cores
 
 logger = logging.getLogger(__name__)
@@ -83,15 +83,19 @@ class Trainer:
 
 def train(config: DictConfig, registry: Registry, *, resume: bool = True) -> None:
     """Train into `train.output_dir`, going on from its last checkpoint if `resume` and there is one."""
+    with claimed(config, resume) as checkpoint:
+        _train(config, registry, checkpoint)
+
+
+def _train(config: DictConfig, registry: Registry, checkpoint: Checkpoint | None) -> None:
     folder, total = Path(config.train.output_dir), total_steps(config)
-    checkpoint = Checkpoint(path) if resume and (path := last_checkpoint(folder)) else None
     trainer = Trainer(config, registry, checkpoint)
     model, batches, start = trainer.model, trainer.model.batches(), checkpoint.step + 1 if checkpoint else 0
+    skipped = SkippedFiles(getattr(batches, "files", 0))
     if checkpoint:
         logger.info("resuming from %s: %d of %d steps are done", checkpoint.path, start, total)
     if rank() == 0:
-        with replacing(folder / "config.yaml") as draft:
-            OmegaConf.save(config, draft)
+        write_config(config)
         log = MetricLog(folder / "training_metrics.json", start, total)
 
     loader = DataLoader(
@@ -104,7 +108,8 @@ def train(config: DictConfig, registry: Registry, *, resume: bool = True) -> Non
     began = time.perf_counter()
     for step, batch in enumerate(loader, start):
         waited = time.perf_counter() - began
-        values = trainer.step(step, batch)
+        skipped.add(batch.pop(FAULTS, ()), config.train.batch_size_per_gpu)
+        values = trainer.step(step, batch) | {"skipped_files": len(skipped.faults)}
         if rank() == 0:
             log.add(step, {"iter_time": time.perf_counter() - began, "data_time": waited, **values})
         # The export comes first, so that a run whose last checkpoint exists has nothing left to do.

@@ -11,6 +11,12 @@ from dino_trainer.schedules import Schedule
 Tensors = dict[str, Tensor]
 
 
+class Batches(Dataset[dict[str, Any]]):
+    """Tensors by step number. A batch for which some of the `files` were skipped lists why under "faults"."""
+
+    files: int
+
+
 class MetaArch(nn.Module, ABC):
     """The optimiser trains `student`, clipping each entry on its own."""
 

@@ -1,22 +1,24 @@
 """What every command line shares."""
 
 import os
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, TypeVar
 
 import typer
 
 from shapefirst.errors import InputError
+from shapefirst.versions import require
 
 T = TypeVar("T")
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 
 
-def new_app(summary: str) -> typer.Typer:
-    """A command group that asks for a subcommand even when it has only one."""
+def new_app(summary: str, needs: Mapping[str, str] | None = None) -> typer.Typer:
+    """A command group that asks for a subcommand even when it has only one, and `needs` those versions."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help=summary)(lambda: None)
+    app.callback(help=summary)(lambda: require(needs or {}))
     return app
 
 
@@ -25,7 +27,10 @@ def run(app: typer.Typer) -> None:
     try:
         app()
     except (InputError, OSError, FloatingPointError) as error:
-        sys.exit(f"error: {error}")
+        # What a loader's worker raised arrives behind that worker's traceback.
+        sys.exit(
+            "error: " + re.sub(r"(?s)^Caught \w+ in DataLoader.*\n[\w.]+Error: ", "", str(error)).strip()
+        )
 
 
 def progress(items: Iterable[T], description: str) -> Iterable[T]:

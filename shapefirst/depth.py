@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from shapefirst.errors import InputError
 from shapefirst.files import replacing
-from shapefirst.images import write_image
+from shapefirst.images import UNREADABLE, write_image
 
 SUFFIXES = (".png", ".npy", ".tif", ".tiff")
 NEAREST = 0.01  # metres: no sensor measures closer
@@ -44,13 +44,13 @@ def as_depth(values: np.ndarray, units: float | None = None, name: object = "the
 
 
 def read_values(path: Path) -> np.ndarray:
-    """The numbers that a PNG, TIFF or `.npy` file stores."""
+    """The numbers that a PNG, TIFF or `.npy` file stores, upright as images are."""
     try:
         if path.suffix.lower() == ".npy":
             return np.load(path)
         with Image.open(path) as image:
-            return np.asarray(image)
-    except (OSError, ValueError, EOFError) as error:
+            return np.asarray(ImageOps.exif_transpose(image))
+    except UNREADABLE as error:
         raise InputError(f"cannot read the depth {path}: {error}") from error
 
 

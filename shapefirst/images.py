@@ -2,17 +2,21 @@
 
 import os
 import re
+import struct
+import unicodedata
 from collections.abc import Iterable
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from shapefirst.errors import InputError
 from shapefirst.files import replacing
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
+_ORIENTATION = 0x0112
 
 
 def find_images(paths: Iterable[Path]) -> dict[str, Path]:
@@ -34,7 +38,7 @@ def find_images(paths: Iterable[Path]) -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def find_frames(folder: Path) -> list[Path]:
+def find_video_frames(folder: Path) -> list[Path]:
     """The images of a video's `folder`, with the numbers in their names in order: 9 comes before 10."""
     found = find_images([folder])
     return [
@@ -42,10 +46,15 @@ def find_frames(folder: Path) -> list[Path]:
     ]
 
 
+def plain_name(name: str) -> str:
+    """A relative path as every system spells it: Windows has backslashes, and macOS decomposes accents."""
+    return unicodedata.normalize("NFC", name.replace("\\", "/")).removeprefix("./")
+
+
 def _walk(root: Path) -> dict[str, Path]:
     files = {}
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        subfolders[:] = [name for name in subfolders if not name.startswith((".", "@eaDir"))]
         for name in names:
             if name.lower().endswith(SUFFIXES) and not name.startswith("."):
                 file = Path(folder, name)
@@ -61,13 +70,16 @@ def read_image(path: Path) -> Image.Image:
 def decode_image(content: Path | bytes, name: object) -> Image.Image:
     """The same for a file's bytes. `name` is what an error calls it."""
     try:
-        with Image.open(BytesIO(content) if isinstance(content, bytes) else content) as image:
-            ImageOps.exif_transpose(image, in_place=True)
+        with Image.open(BytesIO(content) if isinstance(content, bytes) else content) as file:
+            image = ImageOps.exif_transpose(file) if file.getexif().get(_ORIENTATION, 1) != 1 else file
+            if image.mode == "F":
+                raise ValueError("it holds floats, whose range is unknown; save it with 8 or 16 bits")
             if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-                return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-            return image.convert("RGB")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {name}: {error}") from error
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+    except UNREADABLE as error:
+        reason = "it is no image file" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"cannot read the image {name}: {reason}") from error
 
 
 def write_image(path: Path, image: Image.Image) -> None:

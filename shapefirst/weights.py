@@ -19,10 +19,21 @@ def save_weights(path: Path, kind: str, config: Mapping[str, Any], tensors: Mapp
     """Write `tensors` with the JSON `config` that rebuilds their model; `kind` names the loader."""
     metadata = {key: str(value) for key, value in HEADER.items()}
     metadata.update(kind=kind, config=json.dumps(config))
+    save_tensors(path, tensors, metadata)
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    """Write a safetensors file whole or not at all."""
     # Copies, because safetensors refuses tensors that share memory.
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with replacing(path) as draft:
-        save_file(copies, draft, metadata)
+        draft.touch()
+        mode = draft.stat().st_mode  # as the umask has it; safetensors would keep the file to its owner
+        try:
+            save_file(copies, draft, metadata)
+        except SafetensorError as error:
+            raise OSError(error) from None
+        draft.chmod(mode)
 
 
 def stored_kind(path: Path) -> str | None:

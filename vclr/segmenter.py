@@ -13,6 +13,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from shapefirst.errors import InputError
 from shapefirst.images import read_image
+from shapefirst.limits import SIDE, check_limit
 from shapefirst.runtime import default_device
 from vclr.data.proposals import Proposer
 from vclr.inference import Instances, PostProcessor
@@ -34,6 +35,7 @@ class Segmenter:
     ) -> None:
         if size is not None and not (len(size) == 2 and 0 < size[0] <= size[1]):
             raise InputError(f"size must be a short side and a long side in pixels, not {list(size)}")
+        check_limit("the long side of size", size[1] if size else 0, SIDE)
         model = read_weights(Path(weights))
         self.settings, self.device = model.settings, torch.device(device or default_device())
         self.detector = model.build().to(self.device)

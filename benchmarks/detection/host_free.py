@@ -48,6 +48,9 @@ def host_free_rows(
         with shared_ops.use_backend("reference"), sdpa_kernel(SDPBackend.MATH):
             return step(masks_first)
 
-    calls = {"ours": partial(step, Criterion()), "eager attention, every mask, SciPy": eager}
+    calls: dict[str, Callable[[], Tensor]] = {
+        "ours": partial(step, Criterion()),
+        "eager attention, every mask, SciPy": eager,
+    }
     torch.testing.assert_close(*(call() for call in calls.values()), rtol=3e-2, atol=0)
     yield compare(f"v-CLR step without a host, {size[0]}×{size[1]}, bf16", device, calls)

@@ -70,7 +70,7 @@ class Model:
         return float(total) + 1
 
     def step(self) -> None:
-        total = sum(self.model.train()(self.batch).values())
+        total: Any = sum(self.model.train()(self.batch).values())
         self.optimizer.zero_grad()
         total.backward()
         torch.nn.utils.clip_grad_norm_(self.trained, 0.1)

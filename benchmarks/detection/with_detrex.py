@@ -47,7 +47,7 @@ class Model:
 
     def step(self) -> None:
         self.optimizer.zero_grad()
-        sum(self.model.train()(self.batch).values()).backward()
+        torch.stack([*self.model.train()(self.batch).values()]).sum().backward()
         self.optimizer.step()
 
     @torch.no_grad()

@@ -31,7 +31,7 @@ param_scheduler = [
 ]
 train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=600, val_interval=600)
 default_hooks = dict(
-    checkpoint=dict(by_epoch=False, interval=200, max_keep_ckpts=1), logger=dict(interval=20)
+    checkpoint=dict(by_epoch=False, interval=200, max_keep_ckpts=2), logger=dict(interval=20)
 )
 log_processor = dict(by_epoch=False, window_size=20)
 randomness = dict(seed=0)

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shapefirst.cli import Overwrite
-from shapefirst.errors import InputError
 from shapefirst.files import refuse_existing
+from shapefirst.journal import NAME
 
 Out = Annotated[Path, Option(help="The folder for the shards.", file_okay=False)]
 Megabytes = Annotated[float, Option(min=0.001, help="The size of a shard.")]
@@ -18,9 +18,9 @@ Megabytes = Annotated[float, Option(min=0.001, help="The size of a shard.")]
 def _claim(out: Path, inputs: list[str], overwrite: bool) -> None:
     from dino_trainer.data.shards import MANIFEST
 
-    if out.resolve() in (Path(name).resolve() for name in inputs):
-        raise InputError(f"--out {out} is also an input")
-    refuse_existing([out / MANIFEST], overwrite)
+    refuse_existing([out], True, map(Path, inputs))
+    foreign = () if (out / NAME).exists() else out.glob("*.arrow")  # and not an interrupted run's
+    refuse_existing([out / MANIFEST, *foreign], overwrite)
 
 
 def pack(

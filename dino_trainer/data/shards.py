@@ -2,50 +2,77 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from shapefirst.errors import InputError
-from shapefirst.files import check_header, format_header, read_json, replacing, write_json
+from shapefirst.files import check_header, format_header, read_json, remove_drafts, replacing, write_json
+from shapefirst.journal import NAME, open_journal, read_journal
 
 HEADER, MANIFEST = format_header("shards", 1), "shards.json"
 _SCHEMA = pa.schema([("name", pa.string()), ("image", pa.large_binary())])
 
 
-def write_shards(folder: Path, files: Iterable[tuple[str, bytes]], megabytes: float = 1024) -> int:
+def write_shards(
+    folder: Path,
+    files: Callable[[int], Iterable[tuple[str, bytes] | None]],
+    job: Mapping[str, Any],
+    megabytes: float = 1024,
+) -> int:
     """Write named image files, unchanged, into shards of about `megabytes`. Returns how many there were.
 
-    The manifest comes last, so an interrupted run leaves nothing that could be taken for a dataset.
+    `files(n)` gives all but the first n, with None for one to leave out. An interrupted run of the same `job`
+    goes on after its last whole shard. Earlier shards stay whole until the new manifest replaces theirs.
     """
-    (folder / MANIFEST).unlink(missing_ok=True)
-    shards: list[dict[str, Any]] = []
+    journal, earlier = folder / NAME, _listed(folder)
+    stored, shards = read_journal(journal)
+    add = open_journal(journal, job)
+    remove_drafts(folder)
+    if stored != job:
+        earlier, shards = earlier | {shard["file"] for shard in shards}, []
+    taken = earlier | {shard["file"] for shard in shards}
+    free = filter(lambda name: name not in taken, map("{:05d}.arrow".format, count()))
     names: list[str] = []
     images: list[bytes] = []
 
-    def flush() -> None:
-        shards.append({"file": f"{len(shards):05d}.arrow", "images": len(names)})
+    def flush(done: int) -> None:
+        shards.append({"file": next(free), "images": len(names), "done": done})
         with replacing(folder / shards[-1]["file"]) as draft, pa.ipc.new_file(draft, _SCHEMA) as writer:
             writer.write_batch(pa.record_batch([names, images], schema=_SCHEMA))
+        add(shards[-1])
         names.clear()
         images.clear()
 
-    size = 0
-    for name, content in files:
-        names.append(os.fsencode(name).decode(errors="backslashreplace"))
-        images.append(content)
-        if (size := size + len(content)) >= megabytes * 1e6:
-            flush()
-            size = 0
+    size, done = 0, shards[-1]["done"] if shards else 0
+    for file in files(done):
+        done += 1
+        if file is not None:
+            names.append(os.fsencode(file[0]).decode(errors="backslashreplace"))
+            images.append(file[1])
+            if (size := size + len(file[1])) >= megabytes * 1e6:
+                flush(done)
+                size = 0
     if names:
-        flush()
+        flush(done)
     if not shards:
         raise InputError(f"no image is left to write to {folder}")
-    write_json(folder / MANIFEST, HEADER | {"shards": shards}, indent=1)
+    listed = [{key: shard[key] for key in ("file", "images")} for shard in shards]
+    write_json(folder / MANIFEST, HEADER | {"shards": listed}, indent=1)
+    for name in earlier - _listed(folder):
+        (folder / Path(name).name).unlink(missing_ok=True)
+    journal.unlink()
     return sum(shard["images"] for shard in shards)
+
+
+def _listed(folder: Path) -> set[str]:
+    if not (folder / MANIFEST).exists():
+        return set()
+    check_header(folder / MANIFEST, manifest := read_json(folder / MANIFEST), HEADER)
+    return {shard["file"] for shard in manifest["shards"]}
 
 
 class Shards:

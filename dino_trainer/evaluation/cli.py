@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from shapefirst.cli import Overwrite, new_app, progress
 from shapefirst.errors import InputError
-from shapefirst.files import refuse_existing
+from shapefirst.files import is_output, refuse_existing
 
 app = new_app("Probe a frozen backbone.")
 
@@ -129,7 +129,11 @@ def pca(
     from dino_trainer.evaluation.pca import pca_picture
     from shapefirst.images import find_images, read_image, write_image
 
-    jobs = {out / f"{name}.pca.png": path for name, path in find_images(images).items()}
+    jobs = {
+        out / f"{name}.pca.png": path
+        for name, path in find_images(images).items()
+        if not is_output(path, out, ".pca.png")
+    }
     refuse_existing(jobs, overwrite)
     encoder = Encoder(weights)
     for target, source in progress(list(jobs.items()), "pictures"):
@@ -155,11 +159,11 @@ def track(
     from dino_trainer.evaluation.tracking import track
     from dino_trainer.registry import Registry
     from shapefirst.files import replacing
-    from shapefirst.images import find_frames
+    from shapefirst.images import find_video_frames
 
     if out.suffix.lower() not in (".gif", ".webp"):
         raise InputError(f"--out must name a .gif or a .webp file, not {out}")
-    refuse_existing([out], overwrite)
+    refuse_existing([out], overwrite, files := find_video_frames(frames))
     try:
         points = [(float(x), float(y)) for x, y in (text.split(",") for text in point or ())]
     except ValueError as error:
@@ -167,7 +171,7 @@ def track(
     (registry := Registry()).add_plugins([plugin])
     if registry.boundaries is None:
         raise InputError(f"the plugin {plugin} finds no boundary tokens")
-    files, encoder = find_frames(frames), Encoder(weights)
+    encoder = Encoder(weights)
     places, pictures = zip(
         *track(encoder, registry.boundaries(encoder.pretrained), files, points, size), strict=True
     )

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from dino_trainer.evaluation.datasets import read_labels
 from dino_trainer.evaluation.encoder import Encoder, loaded, unit
 from shapefirst.errors import InputError
-from shapefirst.images import find_frames, find_images, read_image
+from shapefirst.images import find_images, find_video_frames, read_image
 
 MEMORY, RADIUS, NEIGHBOURS, TEMPERATURE = 7, 12, 5, 0.1  # DINO's: frames, tokens, tokens, and of cosines
 _VOID = 255
@@ -111,7 +111,7 @@ def video_segmentation(encoder: Encoder, root: Path, size: int = 480) -> dict[st
     """J, F and their mean in [0, 1], over objects, without their first and last frames, as in DAVIS."""
     objects = []
     for frame_folder, mask_folder in find_videos(root).items():
-        frames, masks = find_frames(frame_folder), _masks(mask_folder)
+        frames, masks = find_video_frames(frame_folder), _masks(mask_folder)
         truths = {index: masks[path.stem] for index, path in enumerate(frames) if path.stem in masks}
         entries = {
             int(number): index for index in reversed(truths) for number in np.unique(truths[index]) if number

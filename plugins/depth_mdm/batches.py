@@ -2,20 +2,21 @@
 
 import io
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from omegaconf import DictConfig
 from PIL import Image
 from scipy import ndimage
-from torch import Tensor
-from torch.utils.data import Dataset
 from torchvision.transforms.v2 import functional as T
 
 from depth_mdm.frames import Frame
 from depth_mdm.masking import hidden_tokens, outside_blocks, sparse_points
 from depth_mdm.settings import DepthSettings
 from dino_trainer.data.shuffle import shuffled
+from dino_trainer.data.skipping import FAULTS, first_readable
+from dino_trainer.meta_arch import Batches
 from shapefirst.depth import Depth
 from shapefirst.errors import InputError
 from shapefirst.runtime import rank, world_size
@@ -63,7 +64,7 @@ def distort(image: Image.Image, random: np.random.Generator) -> np.ndarray:
     return pixels
 
 
-class DepthBatches(Dataset[dict[str, Tensor]]):
+class DepthBatches(Batches):
     """This rank's batch of B frames, by step number.
 
     A batch holds uint8 `images` (B, 3, H, W), and maps (B, H, W): the sensor's `metres` with its boolean
@@ -73,19 +74,27 @@ class DepthBatches(Dataset[dict[str, Tensor]]):
     def __init__(self, frames: list[Frame], config: DictConfig, patch: int) -> None:
         self.frames, self.settings, self.patch = frames, DepthSettings(**config.mdm), patch
         self.size, self.seed = config.train.batch_size_per_gpu, config.train.seed
-        self.rank, self.ranks = rank(), world_size()
+        self.rank, self.ranks, self.files = rank(), world_size(), len(frames)
 
-    def __getitem__(self, step: int) -> dict[str, Tensor]:
+    def __getitem__(self, step: int) -> dict[str, Any]:
         first = (step * self.ranks + self.rank) * self.size
-        samples = [self._sample(position) for position in range(first, first + self.size)]
-        return {name: torch.from_numpy(np.stack([sample[name] for sample in samples])) for name in samples[0]}
+        faults: list[str] = []
+        samples = [self._sample(position, faults) for position in range(first, first + self.size)]
+        batch = {
+            name: torch.from_numpy(np.stack([sample[name] for sample in samples])) for name in samples[0]
+        }
+        return batch | ({FAULTS: faults} if faults else {})
 
-    def _sample(self, position: int) -> dict[str, np.ndarray]:
-        settings, random = self.settings, np.random.default_rng([self.seed, position])
-        frame = self.frames[shuffled(position, len(self.frames), self.seed)]
-        image, sensor, truth = frame.read()
+    def _read(self, index: int) -> tuple[Image.Image, Depth, Depth | None]:
+        image, sensor, truth = self.frames[index].read()
         if sensor is None:
-            raise InputError(f"{frame.rgb} has no depth to train on")
+            raise InputError(f"{self.frames[index].rgb} has no depth to train on")
+        return image, sensor, truth
+
+    def _sample(self, position: int, faults: list[str]) -> dict[str, np.ndarray]:
+        settings, random = self.settings, np.random.default_rng([self.seed, position])
+        index = shuffled(position, self.files, self.seed)
+        image, sensor, truth = first_readable(self._read, index, self.files, faults)
         size = settings.grid[0] * self.patch, settings.grid[1] * self.patch
         image, (sensor, target) = random_crop(
             image, [sensor, truth or sensor], size, settings.crops_scale, random

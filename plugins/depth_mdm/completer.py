@@ -16,9 +16,8 @@ from depth_mdm.weights import load_model
 from shapefirst.depth import NEAREST, Depth, as_depth
 from shapefirst.errors import InputError
 from shapefirst.layers import use_fast_linears
+from shapefirst.limits import DEPTH_TOKENS
 from shapefirst.runtime import default_device
-
-MAX_TOKENS = 16384
 
 
 class Completion(NamedTuple):
@@ -45,8 +44,8 @@ class Completer:
         half: bool | None = None,
         device: str | None = None,
     ) -> None:
-        if tokens is not None and not 1 <= tokens <= MAX_TOKENS:
-            raise InputError(f"tokens must lie between 1 and {MAX_TOKENS}, not {tokens}")
+        if tokens is not None and not 1 <= tokens <= DEPTH_TOKENS:
+            raise InputError(f"tokens must lie between 1 and {DEPTH_TOKENS}, not {tokens}")
         self.device = torch.device(device) if device else default_device()
         self.half = self.device.type == "cuda" if half is None else half
         self.model = load_model(str(weights)).requires_grad_(False).to(self.device)

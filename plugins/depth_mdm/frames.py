@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,7 +14,10 @@ from shapefirst.images import find_images, read_image
 
 Intrinsics = tuple[float, float, float, float]  # fx, fy, cx, cy in pixels, with pixel centres on integers
 _SENSOR = ("depth", "raw_depth")
+_SUFFIXES = (*SUFFIXES, *map(str.upper, SUFFIXES))
 _CAMERA = ("fx", "fy", "cx", "cy")
+_KINDS: dict[str, Any] = {"rgb": str, "depth": str | None, "depth_gt": str | None}
+_KINDS |= dict.fromkeys((*_CAMERA, "depth_units_per_metre"), int | float | None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +84,8 @@ def _indexed(index: Path, units: float | None) -> list[Frame]:
             raise InputError(
                 f"{index} must be a list of objects with rgb and depth, and its entry {number} is not"
             )
+        if wrong := [key for key, kind in _KINDS.items() if not isinstance(entry.get(key), kind)]:
+            raise InputError(f"{index}: entry {number} cannot have {entry[wrong[0]]!r} as its {wrong[0]}")
         rgb, depth, truth = (
             index.parent / entry[key] if entry.get(key) else None for key in ("rgb", "depth", "depth_gt")
         )
@@ -119,10 +125,10 @@ def _laid_out(root: Path, units: float | None) -> list[Frame]:
                 None,
             )
 
-        if (depth := beside(_SENSOR, SUFFIXES)) is None:
+        if (depth := beside(_SENSOR, _SUFFIXES)) is None:
             raise InputError(f"{rgb} has no depth file of the same name")
         camera = beside(("intrinsics",), (".txt",)) or root.joinpath(*parts[:at], "intrinsics.txt")
         intrinsics = read_intrinsics(camera) if camera.exists() else None
         name = "/".join(parts[:at] + parts[at + 1 :]) or root.resolve().name
-        frames.append(Frame(name, rgb, depth, beside(("depth_gt",), SUFFIXES), units, intrinsics))
+        frames.append(Frame(name, rgb, depth, beside(("depth_gt",), _SUFFIXES), units, intrinsics))
     return frames

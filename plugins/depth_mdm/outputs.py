@@ -1,16 +1,45 @@
-"""Pictures and point clouds of depth."""
+"""The files of a completed frame: depth, validity, a picture and a point cloud."""
 
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from depth_mdm.frames import Intrinsics
-from shapefirst.depth import Depth
+from depth_mdm.completer import Completer
+from depth_mdm.frames import Frame, Intrinsics
+from shapefirst.depth import Depth, read_values, write_depth
 from shapefirst.files import replacing
+from shapefirst.images import write_image
 
 _VERTEX = np.dtype([("xyz", "<f4", 3), ("rgb", "u1", 3)])
+
+
+def output_files(frame: Frame, depth: Path) -> list[Path]:
+    """`depth`, and beside it the validity, the picture, and the cloud if `frame` has intrinsics."""
+    endings = (".valid.png", ".picture.jpg", ".ply")[: 2 + bool(frame.intrinsics)]
+    return [depth, *(depth.with_suffix(ending) for ending in endings)]
+
+
+def write_completion(completer: Completer, frame: Frame, files: list[Path]) -> None:
+    """Complete `frame` into its `output_files`, in its own units."""
+    (target, mask, picture, *cloud), (image, given, _) = files, replace(frame, truth=None).read()
+    metres, valid = completer(image, given)
+    # Float metres do not fit whole numbers, so they become millimetres.
+    units = (
+        frame.units if frame.units and frame.depth and read_values(frame.depth).dtype.kind != "f" else 1000
+    )
+    if beyond := write_depth(target, Depth(metres, np.ones_like(valid)), units):
+        print(
+            f"{target}: {beyond} pixels lie beyond 16 bits and were clipped; a .npy holds them",
+            file=sys.stderr,
+        )
+    write_image(mask, Image.fromarray(valid.astype(np.uint8) * 255))
+    write_image(picture, side_by_side(image, given, metres))
+    if frame.intrinsics:
+        write_cloud(cloud[0], image, Depth(metres, valid), frame.intrinsics)
 
 
 def side_by_side(image: Image.Image, given: Depth | None, metres: np.ndarray) -> Image.Image:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from shapefirst.errors import InputError
+from shapefirst.limits import DEPTH_TOKENS, check_limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,5 +38,6 @@ class DepthSettings:
         for name in ("grid", "widths"):
             if min(getattr(self, name)) < 1:
                 raise InputError(f"mdm.{name} must be above 0, not {getattr(self, name)}")
+        check_limit("the tokens of mdm.grid", self.grid[0] * self.grid[1], DEPTH_TOKENS)
         if self.block_probability + self.sparse_probability + self.no_depth_probability > 1:
             raise InputError("mdm's block, sparse and no_depth probabilities add up to more than 1")

@@ -2,10 +2,13 @@
 
 from importlib.util import find_spec
 
+from shapefirst.versions import DETECTION, require
+
 if find_spec("detectron2") is None:
     raise ImportError(
         "detrex_vclr needs detectron2 0.6 or later: install it for your torch. detrex is optional"
     )
+require(DETECTION)
 
 from detrex_vclr.dataset import load_dataset, register_dataset
 from detrex_vclr.evaluator import OpenWorldEvaluator

@@ -8,9 +8,12 @@ from typer import Argument, Context, Option
 
 from shapefirst.cli import Overwrite, new_app, progress, run
 from shapefirst.errors import InputError
-from shapefirst.files import refuse_existing
+from shapefirst.files import is_output, refuse_existing
+from shapefirst.versions import PRETRAINING
 
-app = new_app("Look at what masked boundary modeling finds in images, or run it in a DINOv2 checkout.")
+app = new_app(
+    "Look at what masked boundary modeling finds in images, or run it in a DINOv2 checkout.", PRETRAINING
+)
 
 
 class Tool(str, Enum):
@@ -39,6 +42,7 @@ def lines(
     evidence: Annotated[
         str | None, Option(help="Validate from the image, or from the model's own field.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write each image's validated line segments, in its original pixels."""
     from dinov2_boundary.lines import LineFinder
@@ -48,7 +52,13 @@ def lines(
     if out.suffix.lower() != ".json":
         raise InputError(f"--out must name a .json file, not {out}")
     changes = {name: value for name, value in (("corners", corners), ("evidence", evidence)) if value}
-    sources, finder = find_images(images), LineFinder(size, weights, **changes)
+    sources = {
+        name: path
+        for name, path in find_images(images).items()
+        if not is_output(path, overlays, ".lines.png")
+    }
+    refuse_existing([out, *(overlays / f"{name}.lines.png" for name in sources if overlays)], overwrite)
+    finder = LineFinder(size, weights, **changes)
     records: list[dict[str, Any]] = []
     for name in progress(list(sources), "lines"):
         image = read_image(sources[name])
@@ -80,7 +90,7 @@ def sample(
 
     if out.suffix.lower() != ".png":
         raise InputError(f"--out must name a .png file, not {out}")
-    refuse_existing([out], overwrite)
+    refuse_existing([out], overwrite, [image])
     write_image(out, sampling_picture(read_image(image), size))
 
 

@@ -15,7 +15,8 @@ from torchvision.transforms.functional import rgb_to_grayscale
 
 from dinov2_boundary.corner_vit import KIND, CornerViT
 from dinov2_boundary.drawings import draw_scene
-from shapefirst.cli import progress
+from shapefirst.cli import Overwrite, progress, run
+from shapefirst.files import refuse_existing
 from shapefirst.runtime import default_device
 from shapefirst.weights import save_weights
 
@@ -44,7 +45,9 @@ def train(
     steps: int = 12000,
     batch: int = 8,
     seed: int = 0,
+    overwrite: Overwrite = False,
 ) -> None:
+    refuse_existing([out], overwrite)
     torch.manual_seed(seed)
     random, device = np.random.default_rng(seed), default_device()
     bank = torch.stack([example(random) for _ in progress(range(scenes), "rendering")]).to(device)
@@ -69,4 +72,5 @@ def train(
 
 
 if __name__ == "__main__":
-    typer.run(train)
+    (app := typer.Typer(add_completion=False)).command()(train)
+    run(app)

@@ -2,10 +2,13 @@
 
 from importlib.util import find_spec
 
+from shapefirst.versions import DETECTION, require
+
 if not all(find_spec(name) for name in ("mmdet", "mmcv", "mmengine")):
     raise ImportError(
-        "mmdet_vclr needs MMDetection: install mmcv for your torch, then shapefirst's mmdet extra"
+        "mmdet_vclr needs MMDetection: install mmcv for your torch, then pip install 'shapefirst[mmdet]'"
     )
+require(DETECTION)
 
 from mmdet_vclr.checkpoints import PlainCheckpointHook, export_detector, load_detector
 from mmdet_vclr.dataset import OpenWorldDataset

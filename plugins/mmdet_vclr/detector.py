@@ -19,6 +19,7 @@ from mmdet_vclr.attention import use_shared_attention
 from mmdet_vclr.branch import Branch
 from shapefirst.ema import ema_update, frozen_copy
 from shapefirst.errors import InputError
+from shapefirst.limits import QUERIES, check_limit
 from vclr.branches import check_roles, objective
 from vclr.fast_paths import use_fast_paths
 from vclr.inference import PostProcessor
@@ -55,6 +56,7 @@ class VCLR(BaseDetector):
         **arguments: Any,
     ) -> None:
         super().__init__(data_preprocessor=data_preprocessor)
+        check_limit("num_queries", arguments.get("num_queries", 0), QUERIES)
         self.student = Branch(ConfigDict(type=detector, **arguments), mask_head)
         check_roles(predict_with, sim_layers, self.student.detector.decoder.num_layers)
         use_shared_attention(self.student)

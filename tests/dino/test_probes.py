@@ -20,7 +20,7 @@ from dino_trainer.evaluation.pca import principal_colours
 from dino_trainer.evaluation.tracking import Tracker
 from shapefirst.depth import depth_errors
 from shapefirst.errors import InputError
-from shapefirst.images import find_frames, write_image
+from shapefirst.images import find_video_frames, write_image
 from tests.dino.conftest import write_classes
 from tests.helpers import run
 
@@ -189,7 +189,9 @@ def write_video(root, folder, late):
 
 @pytest.mark.parametrize(("folder", "late"), [("480p/clip", 0), ("clip", 5)])
 def test_masks_follow_their_colours_also_when_an_object_enters_late(colours, folder, late, tmp_path):
-    assert [path.stem for path in find_frames(write_video(tmp_path, folder, late) / "JPEGImages")][8:11] == [
+    assert [path.stem for path in find_video_frames(write_video(tmp_path, folder, late) / "JPEGImages")][
+        8:11
+    ] == [
         "8",
         "9",
         "10",
@@ -263,7 +265,7 @@ def test_dinov2_is_far_above_its_untrained_self_on_real_data(data, tmp_path):
                 shutil.copy(photo, tmp_path / split / folder.name)
     for kind in ("JPEGImages", "Annotations"):
         (tmp_path / kind / "car").mkdir(parents=True)
-        for file in find_frames(data / "davis2016" / kind / "480p/car-shadow")[::6]:
+        for file in find_video_frames(data / "davis2016" / kind / "480p/car-shadow")[::6]:
             shutil.copy(file, tmp_path / kind / "car")
     name, folders = "vit_small_patch14_dinov2.lvd142m", (tmp_path / "train", tmp_path / "val")
     assert (

@@ -1,6 +1,7 @@
 """Recall of a file of results, and the robustness of a model."""
 
 import json
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -55,8 +56,12 @@ def robustness(
     from vclr.evaluation.robustness import study
     from vclr.segmenter import Segmenter
 
-    refuse_existing([out / "robustness.json"], overwrite)
+    refuse_existing(
+        [out / name for name in ("robustness.json", "parameter_noise.png", "distortions.png")], overwrite
+    )
     deviations = numbers("--noise", noise, float)
+    if not all(0 <= value < math.inf for value in deviations):
+        raise InputError(f"--noise takes deviations of 0 or more, not {noise}")
     recall = Recall(annotations, parse_known(known), protocol.value, [max_dets])
     records = list(recall.images.values())[:limit]
     if all(item.known or item.crowd for image in records for item in image.instances):

@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shapefirst.cli import Overwrite, progress
-from shapefirst.errors import InputError
-from shapefirst.files import refuse_existing, write_json
+from shapefirst.files import is_output, refuse_existing, write_json
 from vclr.commands.options import numbers
 
 _WEIGHTS = "An export, a checkpoint of either host, or one of the authors'."
@@ -21,9 +20,7 @@ def export(
     """Write the predicting branch of a checkpoint as safetensors that need no host and no config."""
     from vclr.weights import files
 
-    refuse_existing([out], overwrite)
-    if out.exists() and out.samefile(checkpoint):
-        raise InputError(f"{out} is the checkpoint itself; choose another --out")
+    refuse_existing([out], overwrite, [checkpoint])
     files.export(checkpoint, out)
     print(f"wrote {out}")
 
@@ -50,8 +47,9 @@ def segment(
 
     sides = None if size is None else numbers("--size", size, int)
     found_images = find_images(images).items()
-    sources = {name: path for name, path in found_images if not _is_overlay(path, out)}
-    refuse_existing([out / "results.json"], overwrite)
+    sources = {name: path for name, path in found_images if not is_output(path, out, ".masks.jpg")}
+    pictures = [out / f"{name}.masks.jpg" for name in sources if overlays]
+    refuse_existing([out / "results.json", *pictures], overwrite)
     segmenter, results = Segmenter(weights, size=sides), []
     for name, image_id in progress(list(zip(sources, _image_ids(list(sources)), strict=True)), "segmenting"):
         image = read_image(sources[name])
@@ -61,11 +59,6 @@ def segment(
             write_image(out / f"{name}.masks.jpg", overlay(image, found[found.scores >= draw_score]))
     write_json(out / "results.json", results)
     print(f"wrote {len(results)} detections in {len(sources)} images to {out / 'results.json'}")
-
-
-def _is_overlay(path: Path, out: Path) -> bool:
-    """Whether an earlier run wrote `path`, as happens when `out` lies among the images."""
-    return path.name.endswith(".masks.jpg") and path.resolve().is_relative_to(out.resolve())
 
 
 def _image_ids(names: list[str]) -> list[int]:

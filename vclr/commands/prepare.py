@@ -107,7 +107,7 @@ def import_proposals(
     """Turn CutLER's JSON, or another detector's, into proposals."""
     from vclr.data import cutler
 
-    refuse_existing([out], overwrite)
+    refuse_existing([out], overwrite, [source, annotations])
     count = cutler.import_proposals(source, annotations, out, nms_iou=nms_iou, top=top)
     print(f"wrote {count} proposals to {out}")
 
@@ -122,7 +122,7 @@ def split(
     """Split annotations into those of the known classes and those of the novel ones."""
     from vclr.data.split import split_annotations
 
-    refuse_existing([out / "known.json", out / "novel.json"], overwrite)
+    refuse_existing([out / "known.json", out / "novel.json"], overwrite, [annotations])
     for name, coco in split_annotations(annotations, parse_known(known), collapse).items():
         write_json(out / f"{name}.json", coco)
         print(f"{out / name}.json: {len(coco['categories'])} classes, {len(coco['annotations'])} annotations")

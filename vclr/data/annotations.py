@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shapefirst.errors import InputError
+from shapefirst.limits import INSTANCES, check_limit
 from vclr.data import rle
 from vclr.data.classes import Known, known_ids
 from vclr.data.coco import read_coco
@@ -44,20 +45,11 @@ def read_annotations(path: Path, known: Known) -> list[ImageRecord]:
         for item in coco["images"]
     }
     for item in coco["annotations"]:
-        mask, crowd = _drawable(item.get("segmentation")), bool(item.get("iscrowd"))
+        known_class, crowd = item["category_id"] in chosen, bool(item["iscrowd"])
         images[item["image_id"]].instances.append(
-            Instance(
-                item.get("id"), item["bbox"], mask, item["category_id"] in chosen, crowd, item.get("area")
-            )
+            Instance(item.get("id"), item["bbox"], item["segmentation"], known_class, crowd, item.get("area"))
         )
     return list(images.values())
-
-
-def _drawable(segmentation: Any) -> Any:
-    """`segmentation` less its polygons of under three points, or None if nothing is left."""
-    if isinstance(segmentation, list):
-        return [polygon for polygon in segmentation if len(polygon) >= 6] or None
-    return segmentation
 
 
 def read_training_set(
@@ -85,6 +77,9 @@ def read_training_set(
     for image in images:
         if unlabelled_only and image.instances:
             image.proposals = []
+        check_limit(
+            f"the objects of {image.file_name}", len(image.instances) + len(image.proposals), INSTANCES
+        )
     return images
 
 

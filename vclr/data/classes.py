@@ -76,6 +76,10 @@ def known_ids(categories: Mapping[int, str], known: Known) -> set[int]:
         sets = {**SETS, "all": list(categories.values()), "none": []}
         if known not in sets:
             raise InputError(f"known must be a list of class names or one of {list(sets)}, not {known!r}")
+    if "" in categories.values() and known not in ("all", "none"):
+        raise InputError(
+            f"the annotations do not name their classes, so known must be 'all' or 'none', not {known!r}"
+        )
     plain: dict[str, set[int]] = defaultdict(set)
     respelt: dict[str, set[int]] = defaultdict(set)
     for category, name in categories.items():

@@ -1,7 +1,6 @@
 """Proposal files: COCO instance files with a score on each annotation."""
 
 import glob
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor
 from shapefirst.cli import progress
 from shapefirst.files import check_header, check_same_settings, read_json, write_json
 from shapefirst.images import find_images, read_image
+from shapefirst.journal import open_journal, read_journal
 from shapefirst.runtime import gather, rank, world_size
 from vclr.data import rle
 from vclr.data.coco import PROPOSALS_HEADER as HEADER
@@ -36,14 +36,9 @@ def write_proposals(
     if own := missing[rank() :: world_size()]:
         propose = load_proposer()
         journal = out.with_name(f"{out.name}.partial" + (f".{rank()}" if rank() else ""))
-        if not journal.exists():
-            write_json(journal, info)
-        with journal.open("r+b") as lines:
-            lines.seek(lines.read().rfind(b"\n") + 1)  # over a line that was cut short
-            lines.truncate()
-            for name in progress(own, "proposals"):
-                lines.write(json.dumps(_entry(name, read_image(sources[name]), propose)).encode() + b"\n")
-                lines.flush()
+        add = open_journal(journal, read_journal(journal)[0] or info)
+        for name in progress(own, "proposals"):
+            add(_entry(name, read_image(sources[name]), propose))
     gather(None)
     if rank() == 0 and (journals := _journals(out)):
         entries = _so_far(out, info)
@@ -87,9 +82,9 @@ def _finished(out: Path, info: Mapping[str, Any]) -> list[Entry]:
 
 
 def _journalled(journal: Path, info: Mapping[str, Any]) -> list[Entry]:
-    *lines, _ = journal.read_bytes().split(b"\n")
-    _check_info(journal, json.loads(lines[0]) if lines else None, info)
-    return [json.loads(line) for line in lines[1:]]
+    header, entries = read_journal(journal)
+    _check_info(journal, header, info)
+    return entries
 
 
 def as_coco(entries: list[Entry], info: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,10 +30,30 @@ def annotation(mask: Rle) -> dict[str, Any]:
     }
 
 
+def drawable(segmentation: Any) -> Any:
+    """A COCO `segmentation` less its polygons of under three points, or None if nothing is left."""
+    if not isinstance(segmentation, list):
+        return segmentation or None
+    polygons = [segmentation] if segmentation and not isinstance(segmentation[0], list) else segmentation
+    return [
+        polygon[:-1] if len(polygon) % 2 else polygon for polygon in polygons if len(polygon) >= 6
+    ] or None
+
+
+def fault(mask: Rle, size: list[int]) -> str | None:
+    """Why an RLE is no mask of an image of `size` [H, W], if it is none."""
+    if list(mask.setdefault("size", size)) != size:
+        return f"has a mask of {mask['size'][1]}×{mask['size'][0]}, and its image is {size[1]}×{size[0]}"
+    if isinstance(mask["counts"], list) and sum(mask["counts"]) != size[0] * size[1]:
+        return "has a mask whose runs do not add up to its image's pixels"
+    return None
+
+
 def from_segmentation(segmentation: Any, height: int, width: int) -> Rle:
     """The compressed RLE of a COCO `segmentation`: polygons, a list RLE or a compressed RLE."""
     if isinstance(segmentation, list):
-        return _as_text(coco_mask.merge(coco_mask.frPyObjects(segmentation, height, width)))
+        polygons = drawable(segmentation) or [[0] * 6]
+        return _as_text(coco_mask.merge(coco_mask.frPyObjects(polygons, height, width)))
     if isinstance(segmentation["counts"], list):
         return _as_text(coco_mask.frPyObjects(segmentation, *segmentation.get("size", (height, width))))
     return segmentation

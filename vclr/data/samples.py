@@ -1,13 +1,14 @@
 """From an image's record to its pixels: what the data loaders of both hosts share."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
 from shapefirst.errors import InputError
-from shapefirst.images import read_image
+from shapefirst.images import find_images, plain_name, read_image
 from vclr.data.annotations import ImageRecord
 from vclr.data.views import find_views
 
@@ -27,9 +28,28 @@ def find_files(
     A folder of views that is a bare name is also looked for beside `folder`, and then one level higher.
     """
     names = [image.file_name for image in images]
+    if not all((folder / name).exists() for name in names) and not instead:
+        names = _as_stored(names, folder)
     found = [find_views(_locate(view, folder), names) for view in views]
     paths = find_views(_locate(instead, folder), names) if instead else [folder / name for name in names]
     return [Files(str(path), list(map(str, others))) for path, *others in zip(paths, *found, strict=True)]
+
+
+def _as_stored(names: Sequence[str], folder: Path) -> list[str]:
+    """What `folder` calls the files. Label Studio, for one, names them by their path on its server."""
+    stored = {plain_name(name): name for name in find_images([folder])}
+    by_file: dict[str, list[str]] = defaultdict(list)
+    for plain, name in stored.items():
+        by_file[PurePosixPath(plain).name].append(name)
+    wanted, found = Counter(PurePosixPath(name).name for name in names), []
+    for name in names:
+        alike = by_file[file := PurePosixPath(name).name]
+        if name not in stored and not len(alike) == wanted[file] == 1:
+            raise InputError(
+                f"{folder} has no {name}" + (f", and more than one image is called {file}" if alike else "")
+            )
+        found.append(stored.get(name) or alike[0])
+    return found
 
 
 def _locate(view: Path, images: Path) -> Path:

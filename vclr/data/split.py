@@ -22,7 +22,7 @@ def split_annotations(path: Path, known: Known, collapse: bool = False) -> dict[
     for name, is_known in (("known", True), ("novel", False)):
         categories = [item for item in coco["categories"] if (item["id"] in chosen) == is_known]
         annotations: list[dict[str, Any]] = [
-            {"iscrowd": 0, **item}
+            {**item, "segmentation": item["segmentation"] or []}
             for item in coco["annotations"]
             if (item["category_id"] in chosen) == is_known
         ]

@@ -12,8 +12,15 @@ from torchvision.transforms.functional import to_tensor
 
 from shapefirst.cli import progress
 from shapefirst.errors import InputError
-from shapefirst.files import check_header, check_same_settings, format_header, read_json, write_json
-from shapefirst.images import find_images, read_image, write_image
+from shapefirst.files import (
+    check_header,
+    check_same_settings,
+    format_header,
+    read_json,
+    remove_drafts,
+    write_json,
+)
+from shapefirst.images import find_images, plain_name, read_image, write_image
 from shapefirst.runtime import default_device, gather, rank, world_size
 
 HEADER = format_header("views", 1)
@@ -34,7 +41,7 @@ def depth_view(model_name: str, colormap: str) -> View:
     try:
         from transformers import AutoImageProcessor, AutoModelForDepthEstimation
     except ImportError as error:
-        raise InputError("depth views need transformers: install shapefirst's depth-views extra") from error
+        raise InputError("depth views need transformers: pip install 'shapefirst[depth-views]'") from error
     device = default_device()
     try:
         processor = AutoImageProcessor.from_pretrained(model_name)
@@ -63,7 +70,7 @@ def edge_view(image: Image.Image) -> Image.Image:
 
 def view_key(name: str) -> str:
     """What an image and its views share: the path inside their folder, less the suffix."""
-    return str(PurePosixPath(name).with_suffix(""))
+    return str(PurePosixPath(plain_name(name)).with_suffix(""))
 
 
 def index_by_key(folder: Path) -> dict[str, Path]:
@@ -102,6 +109,7 @@ def write_views(images: Path, out: Path, load_view: Callable[[], View], settings
     elif out.exists() and any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise InputError(f"{out} holds files that `vclr views` did not write; choose an empty folder")
     missing = [key for key in sources if not (out / f"{key}.png").exists()]
+    remove_drafts(out)
     gather(None)  # no rank writes before all have looked
     if own := missing[rank() :: world_size()]:
         view = load_view()

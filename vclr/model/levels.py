@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from shapefirst.limits import SIDE, check_limit
+
 
 def with_enough_tokens(
     extract: Callable[[Tensor], Sequence[Tensor]], images: Tensor, count: int
@@ -15,6 +17,7 @@ def with_enough_tokens(
 
     Also returns the padded (H, W).
     """
+    check_limit("the side of a resized image", max(images.shape[2:]), SIDE)
     images = images.contiguous(memory_format=torch.channels_last)  # in which convolutions are quickest
     levels = extract(images)
     while sum(level[0, 0].numel() for level in levels) < count:

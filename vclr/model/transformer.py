@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from shapefirst.limits import QUERIES, check_limit
 from vclr.model.layers import DecoderLayer, EncoderLayer, Mlp
 from vclr.model.levels import anchors, as_tokens, box_logits, sine_encoding
 from vclr.structures import pick
@@ -97,6 +98,7 @@ class Transformer(nn.Module):
             raise ValueError(f"variant must be one of {list(VARIANTS)}, not {variant!r}")
         if dim % heads or dim % 4:
             raise ValueError(f"dim must be a multiple of 4 and of the {heads} heads, not {dim}")
+        check_limit("queries", queries, QUERIES)
         self.variant = variant
         self.embed_dim, self.num_feature_levels, self.two_stage_num_proposals = dim, levels, queries
         sizes = (dim, hidden, heads, levels, points)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
+from dino_trainer.data.skipping import SkippedFiles, first_readable
 from dino_trainer.data.sources import open_source, read
 from shapefirst.ema import ema_update
 from shapefirst.errors import InputError
@@ -133,6 +134,7 @@ class _Images(torch.utils.data.Dataset[Any]):
             transform,
             target_transform,
         )
+        self.skipped = SkippedFiles(len(self.source))
         self.classes = [] if target_transform else sorted({self._class(index) for index in range(len(self))})
 
     def _class(self, index: int) -> str:
@@ -142,10 +144,12 @@ class _Images(torch.utils.data.Dataset[Any]):
         return len(self.source)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        label = (
-            self.target_transform(None) if self.target_transform else self.classes.index(self._class(index))
-        )
-        return self.transform(read(self.source, index)), label
+        if not self.target_transform:  # only training has one
+            return self.transform(read(self.source, index)), self.classes.index(self._class(index))
+        faults: list[str] = []
+        image = first_readable(partial(read, self.source), index, len(self), faults)
+        self.skipped.add(faults, 1)
+        return self.transform(image), self.target_transform(None)
 
 
 def _joined(tensors: list[Tensor]) -> tuple[SimpleNamespace, Tensor]:
