@@ -64,7 +64,11 @@ def write_case(folder: Path, images: int) -> tuple[Path, Path]:
     ]
     write_json(
         folder / "truth.json",
-        {"images": listed, "annotations": truth, "categories": [{"id": 1, "name": "a"}]},
+        {
+            "images": listed,
+            "annotations": truth,
+            "categories": [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}],
+        },
     )
     write_json(folder / "found.json", found)
     return folder / "truth.json", folder / "found.json"

@@ -71,7 +71,7 @@ def format_header(name: str, version: int) -> dict[str, Any]:
 
 def check_header(path: Path, found: Any, header: Mapping[str, Any]) -> None:
     """Refuse a file whose header `found` is of another format than `header`, or of a later version."""
-    if not isinstance(found, Mapping) or found.get("format") != header["format"]:
+    if not isinstance(found, Mapping) or found.get("format") != header["format"] or "version" not in found:
         raise InputError(f"{path} is not a {header['format']} file")
     if int(found["version"]) > header["version"]:
         raise InputError(

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 T = TypeVar("T")
+_BARRIERS: list[Any] = []
 
 
 def default_device() -> torch.device:
@@ -53,10 +54,10 @@ def gather(value: T) -> list[T]:
 
 def leave_ranks() -> None:
     """Wait for the other ranks, and end the process group."""
-    # torch 2.1 deadlocks if a gloo thread frees a collective's tensors while the group is destroyed.
-    # The barrier's handle keeps the earlier collectives alive until then.
-    barrier = distributed.barrier(async_op=True)
-    barrier.wait()
+    # A gloo thread that frees a collective's tensors needs the GIL. That deadlocks torch 2.1 while the group
+    # is destroyed, and aborts any torch while Python exits. The barrier's handle keeps those tensors alive.
+    _BARRIERS.append(distributed.barrier(async_op=True))
+    _BARRIERS[-1].wait()
     distributed.destroy_process_group()
 
 

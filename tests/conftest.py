@@ -12,7 +12,7 @@ if not torch.cuda.is_available():
 from demo.dataset import write_scenes
 from shapefirst.files import read_json, write_json
 from tests.datasets import lay_out_datasets
-from tests.helpers import run
+from tests.helpers import ROOT, run
 from vclr.data.proposals import write_proposals
 
 
@@ -66,3 +66,11 @@ def small_coco(data, tmp_path_factory):
 def every_dataset(scenes, tmp_path_factory):
     """The rendered scenes, laid out as each dataset that a recipe reads, as environment variables."""
     return lay_out_datasets(scenes, tmp_path_factory.mktemp("datasets"))
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """A small sample of each format at version 1, and in `expected.json` what their models computed then."""
+    folder = tmp_path_factory.mktemp("stored")
+    shutil.unpack_archive(ROOT / "tests/stored/version1.tar.xz", folder)
+    return folder

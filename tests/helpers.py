@@ -1,12 +1,16 @@
 import json
+import logging
 import os
 import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
 import torch
 
 import shared_ops
@@ -40,6 +44,30 @@ def run(program, *arguments, fails=False, **variables):
     # detectron2's iopath logs a traceback of its own at every start.
     assert not re.search(r"Traceback.*\n(?!.*/iopath/)", result.stdout), result.stdout[-4000:]
     return result.stdout
+
+
+def command(program, *arguments):
+    """Run one of our commands in this process, which is far quicker than `run`."""
+    main = next(iter(entry_points(group="console_scripts", name=program))).load()
+    logger = logging.getLogger("dino_trainer")
+    with patch.object(sys, "argv", [program, *map(str, arguments)]), patch.object(logger, "handlers", []):
+        try:
+            main()
+        except SystemExit as end:
+            if end.code:
+                raise
+
+
+def refused(message, *arguments):
+    """The command must end with `message`, a pattern, and no traceback."""
+    with pytest.raises(SystemExit) as end:
+        command(*arguments)
+    assert re.search(message, str(end.value.code)) and "Traceback" not in str(end.value.code), end.value.code
+
+
+def contents(folder):
+    """The bytes of each file in `folder` that is not hidden."""
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def train_on_two_ranks(recipe, *overrides):

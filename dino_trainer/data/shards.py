@@ -28,7 +28,7 @@ def write_shards(
     `files(n)` gives all but the first n, with None for one to leave out. An interrupted run of the same `job`
     goes on after its last whole shard. Earlier shards stay whole until the new manifest replaces theirs.
     """
-    journal, earlier = folder / NAME, _listed(folder)
+    journal, earlier = folder / NAME, set(_listed(folder))
     stored, shards = read_journal(journal)
     add = open_journal(journal, job)
     remove_drafts(folder)
@@ -62,31 +62,34 @@ def write_shards(
         raise InputError(f"no image is left to write to {folder}")
     listed = [{key: shard[key] for key in ("file", "images")} for shard in shards]
     write_json(folder / MANIFEST, HEADER | {"shards": listed}, indent=1)
-    for name in earlier - _listed(folder):
+    for name in earlier - _listed(folder).keys():
         (folder / Path(name).name).unlink(missing_ok=True)
     journal.unlink()
     return sum(shard["images"] for shard in shards)
 
 
-def _listed(folder: Path) -> set[str]:
-    if not (folder / MANIFEST).exists():
-        return set()
-    check_header(folder / MANIFEST, manifest := read_json(folder / MANIFEST), HEADER)
-    return {shard["file"] for shard in manifest["shards"]}
+def _listed(folder: Path) -> dict[str, int]:
+    """The shards that the manifest lists, if there is one, with their numbers of images."""
+    if not (path := folder / MANIFEST).exists():
+        return {}
+    check_header(path, manifest := read_json(path), HEADER)
+    try:
+        return {shard["file"]: shard["images"] for shard in manifest["shards"]}
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error!r}") from error
 
 
 class Shards:
     """A `Source` over what `write_shards` wrote. Each process maps a shard when it first reads from it."""
 
     def __init__(self, folder: Path) -> None:
-        manifest = read_json(folder / MANIFEST)
-        check_header(folder / MANIFEST, manifest, HEADER)
-        self.files = [folder / shard["file"] for shard in manifest["shards"]]
+        listed = _listed(folder)
+        self.files = [folder / name for name in listed]
         if missing := [file for file in self.files if not file.exists()]:
             raise InputError(
                 f"{folder} lacks {len(missing)} of its shards, the first being {missing[0].name}"
             )
-        self.starts = list(accumulate((shard["images"] for shard in manifest["shards"]), initial=0))
+        self.starts = list(accumulate(listed.values(), initial=0))
         self.mapped: dict[int, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:

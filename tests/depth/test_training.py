@@ -112,3 +112,10 @@ def test_the_papers_model_learns_depth_that_is_not_anchored(configure, frames, t
     assert (
         evaluate(Completer(tmp_path / "out"), find_frames(frames))["block"]["all"]["model"]["abs_rel"] < 0.25
     )
+
+
+def test_a_corrupt_frame_is_skipped_and_named(configure, frames, tmp_path, caplog):
+    shutil.copytree(frames, tmp_path / "frames")
+    (tmp_path / "frames/depth/2.png").write_bytes(b"\x89PNG")
+    train(*configure(f"train.dataset_path={tmp_path / 'frames'}"))
+    assert "skipped file 1: cannot read the depth" in caplog.text and "depth/2.png" in caplog.text

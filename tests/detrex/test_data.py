@@ -101,3 +101,19 @@ def test_a_registered_dataset_reaches_the_hosts_loader(scenes):
     assert [item["is_proposal"] for item in records[0]["annotations"]] == [False, False, True] and len(
         records
     ) == 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_polygons_land_where_pycocotools_draws_them_after_any_flip_and_crop(seed, tmp_path):
+    write_image(tmp_path / "a.png", Image.new("RGB", (90, 70)))
+    random = np.random.default_rng(seed)
+    points, (left, top) = random.uniform(5, 65, (6, 2)), random.integers(25, size=2).tolist()
+    item = {
+        "bbox": [*points.min(0), *points.max(0)],
+        "bbox_mode": 0,
+        "segmentation": [points.ravel().tolist()],
+    }
+    mapper = ViewMapper(augmentation=[T.HFlipTransform(90), T.CropTransform(left, top, 60, 45)])
+    sample = mapper({"file_name": str(tmp_path / "a.png"), "width": 90, "height": 70, "annotations": [item]})
+    moved = points * (-1, 1) + (90 - left, -top)
+    assert torch.equal(sample["instances"].gt_masks.tensor[0], rle.decode([moved.ravel().tolist()], 45, 60))

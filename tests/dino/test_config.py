@@ -84,7 +84,7 @@ def test_a_file_builds_on_its_neighbours_and_on_shipped_recipes(tmp_path):
     (tmp_path / "run.yaml").write_text("base: [tiny_boundary.yaml, site.yaml]\ntrain: {seed: 2}")
     config, _ = load_config(tmp_path / "run.yaml")
     assert (config.student.depth, config.train.num_workers, config.train.seed) == (4, 3, 2)
-    for base, message in (("run.yaml", "is its own base"), ("none.yaml", "neither beside it nor a shipped")):
+    for base, message in (("run.yaml", "is its own base"), ("none.yaml", "neither a file nor a shipped")):
         (tmp_path / "site.yaml").write_text(f"base: {base}")
         with pytest.raises(InputError, match=message):
             load_config(tmp_path / "run.yaml")

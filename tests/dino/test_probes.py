@@ -20,11 +20,10 @@ from dino_trainer.evaluation.pca import principal_colours
 from dino_trainer.evaluation.tracking import Tracker
 from shapefirst.depth import depth_errors
 from shapefirst.errors import InputError
-from shapefirst.images import find_video_frames, write_image
+from shapefirst.images import find_video_frames
 from tests.dino.conftest import write_classes
+from tests.dino.layouts import write_depths, write_segments, write_video
 from tests.helpers import run
-
-PALETTE = np.uint8([[230, 20, 20], [20, 230, 20], [20, 20, 230]])
 
 
 @pytest.fixture
@@ -34,14 +33,6 @@ def colours():
     encoder.device, encoder.patch = torch.device("cpu"), 4
     encoder.network = lambda images: (images.mean((2, 3)), F.avg_pool2d(images, 4).flatten(2).mT)
     return encoder
-
-
-def blocks(seed):
-    return np.random.default_rng(seed).integers(3, size=(2, 3)).repeat(32, 0).repeat(32, 1)
-
-
-def write(path, array):
-    write_image(path, Image.fromarray(array))
 
 
 def test_knn_weighs_neighbours_by_their_cosine():
@@ -98,55 +89,11 @@ def test_dense_metrics_on_paper():
     )
 
 
-def write_depths(root, layout):
-    images, depths, units = {
-        "nyu": ("", "", 1000),
-        "kitti": ("input", "gt_depth", 256),
-        "folder": ("", "", 5000),
-    }[layout]
-    for split, other in (("train", "train"), ("val", "test")):
-        lines = []
-        for index in range(4):
-            classes = blocks(index + 10 * len(split))
-            depth = (np.array([1.0, 2.5, 6.0])[classes] * units).astype(np.uint16)
-            depth[::3] = 0  # missing
-            names = f"{split}/rgb/{index}.png", f"{split}/depth/{index}.png"
-            write(root / images / names[0], PALETTE[classes])
-            write(root / depths / names[1], depth)
-            lines.append(f"/{names[0]} /{names[1]} 518.8\n")
-        (root / f"nyu_{other}.txt").write_text("".join(lines))
-        (root / f"kitti_eigen_{other}.txt").write_text("".join(lines) + "a.png None 721.5\n")
-    return root
-
-
 @pytest.mark.parametrize("layout", ["nyu", "kitti", "folder"])
 def test_depth_that_colour_tells_is_learnt(colours, layout, tmp_path):
     data = depth_dataset(write_depths(tmp_path, layout), layout, 5000)
     assert data.read(data.val[0][1]).max() == 6
     assert linear_depth(colours, data, width=428, steps=100)["delta1"] > 0.85
-
-
-def write_segments(root, layout):
-    ids = np.uint8({"ade20k": [1, 2, 150, 0], "voc": [0, 1, 20, 255], "cityscapes": [7, 11, 33, 4]}[layout])
-    for split, long in (("train", "training"), ("val", "validation")):
-        for index in range(4):
-            classes = blocks(index + 10 * len(split))
-            image, label = {
-                "ade20k": (f"images/{long}/{index}.jpg", f"annotations/{long}/{index}.png"),
-                "voc": (f"JPEGImages/{split}{index}.jpg", f"SegmentationClass/{split}{index}.png"),
-                "cityscapes": (
-                    f"leftImg8bit/{split}/bonn/{index}_leftImg8bit.png",
-                    f"gtFine/{split}/bonn/{index}_gtFine_labelIds.png",
-                ),
-            }[layout]
-            write(root / image, PALETTE[classes])
-            classes[::3] = 3  # ignored
-            write(root / label, ids[classes])
-        (root / "ImageSets/Segmentation").mkdir(parents=True, exist_ok=True)
-        (root / f"ImageSets/Segmentation/{split}.txt").write_text(
-            "\n".join(f"{split}{index}" for index in range(4))
-        )
-    return root
 
 
 @pytest.mark.parametrize(("layout", "last"), [("ade20k", 149), ("voc", 20), ("cityscapes", 18)])
@@ -175,16 +122,6 @@ def test_j_and_f_on_paper_and_against_dilation():
     disc = np.hypot(*np.mgrid[-2:3, -2:3]) <= 2
     shares = [ndimage.binary_dilation(b, disc)[a].mean() for a, b in (edges, edges[::-1])]
     assert video.contour_accuracy(found, truth) == pytest.approx(2 / (1 / shares[0] + 1 / shares[1]))
-
-
-def write_video(root, folder, late):
-    for frame in range(12):
-        mask = np.zeros((64, 96), np.uint8)
-        mask[8:32, 4 * frame : 4 * frame + 24] = 1
-        mask[40:60, 72 - 4 * frame : 92 - 4 * frame] = 2 * (frame >= late)
-        write(root / "JPEGImages" / folder / f"{frame}.jpg", PALETTE[mask])
-        write(root / "Annotations" / folder / f"{frame}.png", mask)
-    return root
 
 
 @pytest.mark.parametrize(("folder", "late"), [("480p/clip", 0), ("clip", 5)])

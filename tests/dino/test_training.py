@@ -1,15 +1,18 @@
+import fcntl
 import json
 import math
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
+from benchmarks import eager
 from dino_trainer.loop import Trainer, train
 from shapefirst.errors import InputError
 from shapefirst.files import read_json
 from tests.dino.conftest import TINY
-from tests.helpers import run, snippet, train_on_two_ranks
+from tests.helpers import command, refused, run, snippet, train_on_two_ranks
 
 
 def saved(folder, step):
@@ -133,3 +136,84 @@ def test_the_docs_example_loads_the_exported_backbone(configure, tmp_path, monke
     names = {}
     exec(snippet("pretraining.md", "## Use the backbone"), names)
     assert names["patch_tokens"].shape == (1, 256, 192)
+
+
+def test_a_short_run_has_the_same_losses_without_the_fast_paths(configure, monkeypatch):
+    """Plain: PyTorch's own linear layers, and both cross-entropies as one would first write them."""
+
+    def curve():
+        trainer = Trainer(*configure("optim.epochs=6"))
+        return [trainer.step(step, trainer.model.batches()[step])["total_loss"] for step in range(12)]
+
+    monkeypatch.setattr("shapefirst.layers._LEAST_WORK", 0)
+    fast = curve()
+    monkeypatch.setattr("shapefirst.layers._LEAST_WORK", math.inf)
+    monkeypatch.setattr(
+        "dinov2_boundary.forcing.soft_bin_cross_entropy",
+        lambda logits, values, temperature, **_: eager.soft_bin_cross_entropy(logits, values, temperature),
+    )
+    monkeypatch.setattr(
+        "dino_trainer.losses.prototype_cross_entropy",
+        lambda *tensors, teacher_temperature, **_: eager.prototype_cross_entropy(
+            *tensors[:2],
+            tensors[2] * 0.07 / teacher_temperature,
+            tensors[3],
+            tensors[4] * 0.07 / teacher_temperature,
+            tensors[5],
+        ),
+    )
+    plain = curve()
+    print(
+        "largest relative difference:",
+        max(abs(ours / theirs - 1) for ours, theirs in zip(fast, plain, strict=True)),
+    )
+    assert fast == pytest.approx(plain, rel=2e-3)
+
+
+def test_stochastic_depth_skips_the_dropped_crops_and_keeps_the_mean(configure):
+    block = Trainer(*configure("student.drop_path_rate=0.3")).model.student["backbone"].blocks[0]
+    block.gamma_2.data.zero_()
+    tokens, sizes = torch.randn(10, 5, 192), []
+    block.attn.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
+    dropped, whole = block.train()(tokens) - tokens, block.eval()(tokens) - tokens
+    kept = dropped.flatten(1).any(1)
+    assert sizes == [7, 10] and kept.sum() == 7
+    torch.testing.assert_close(dropped[kept], whole[kept] * 10 / 7)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_corrupt_image_is_skipped_counted_and_named_and_many_stop_the_run(
+    overrides, tmp_path, caplog, workers
+):
+    images, arguments = tmp_path / "images", ("dino-trainer", "train", "--config-file", TINY, *overrides)
+    (images / "torn.jpg").write_bytes((images / "0.jpg").read_bytes()[:900])
+    command(*arguments, f"train.num_workers={workers}")
+    assert caplog.text.count("skipped file 1: cannot read the image torn.jpg") == 1
+    assert (
+        json.loads((tmp_path / "out/training_metrics.json").read_text().splitlines()[-1])["skipped_files"] > 0
+    )
+    for index in range(8):
+        (images / f"empty{index}.png").touch()
+    refused("files could not be read", *arguments, f"train.num_workers={workers}", "optim.epochs=9")
+    for path in images.iterdir():
+        path.write_bytes(b"")
+    refused("^error: 40 files in a row", *arguments, f"train.num_workers={workers}", "optim.epochs=9")
+
+
+def test_no_run_writes_over_another_or_over_its_own_config(overrides, tmp_path, caplog):
+    out, arguments = (
+        tmp_path / "out",
+        ("dino-trainer", "train", *overrides, "optim.epochs=1", "--config-file"),
+    )
+    command(*arguments, TINY)
+    refused("--no-resume would replace", *arguments, TINY, "--no-resume")
+    refused(r"num_register_tokens was 4 and is now 0", *arguments, TINY, "student.num_register_tokens=0")
+    command(*arguments, out / "config.yaml", "optim.base_lr=0.5")
+    assert "optim.base_lr was 0.016 and is now 0.5" in caplog.text
+    with (out / "logs/lock").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        assert "another run is training" in run(*arguments, TINY, fails=True)
+    (out / "last_checkpoint.rank_0").unlink()
+    refused("another run's exports", *arguments, TINY, "train.seed=1")
+    mine = shutil.copy(TINY, tmp_path / "config.yaml")
+    refused("was not written by dino-trainer", *arguments, mine, "--output-dir", tmp_path)

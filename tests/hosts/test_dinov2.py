@@ -37,11 +37,11 @@ def test_defaults_are_equal_and_its_recipes_load(root):
         "train.dataset_path",
         "optim.lr",
     }
-    for recipe in (
-        path,
-        *(path.parent / "train" / f"{name}.yaml" for name in ("vitl16_short", "vitl14", "vitg14")),
-    ):
-        assert load_config(recipe)[0].train.dataset_path == OmegaConf.load(recipe).train.dataset_path
+    recipes = sorted(path.parent.rglob("*.yaml"))
+    for recipe in recipes:
+        given, loaded = flatten(OmegaConf.load(recipe)), flatten(load_config(recipe)[0])
+        assert {key for key in given.keys() & loaded.keys() if given[key] != loaded[key]} <= {"optim.lr"}
+    assert len(recipes) >= 12
 
 
 def test_losses_are_equal():

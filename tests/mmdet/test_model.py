@@ -13,6 +13,7 @@ import shared_ops
 from mmdet_vclr.attention import use_shared_attention
 from tests.helpers import BACKENDS, KERNEL_DEVICE, lacking_gradients, ops_called, snippet, spawn
 from tests.mmdet.conftest import CONFIGS
+from tests.vclr.plain import convolve_plainly, use_small_chunks
 
 DETECTORS = ["DINO", "two-stage", "one-stage"]
 
@@ -168,3 +169,34 @@ def test_the_hosts_own_dino_config_becomes_vclr_as_the_docs_show(config, tmp_pat
     mine = Config.fromfile(tmp_path / "mine.py")
     mine.model.backbone.init_cfg, mine.model.criterion.points = None, dict(count=64)
     assert all(value.isfinite() for value in losses_of(build(mine), batch(config)).values())
+
+
+def test_a_short_run_has_the_same_losses_without_the_fast_paths(config, monkeypatch):
+    """Plain: the host's own modules, and the wide head as the authors wrote it."""
+    config.model.mask_head = dict(type="WideMaskHead")
+    use_small_chunks(monkeypatch)
+    data = batch(config)
+
+    def curve():
+        torch.manual_seed(0)
+        model, losses = build(config), []
+        optimizer = torch.optim.SGD(model.student.parameters(), 0.05)
+        for _ in range(10):
+            optimizer.zero_grad()
+            (total := model.parse_losses(losses_of(model, data))[0]).backward()
+            torch.nn.utils.clip_grad_norm_(model.student.parameters(), 0.1)
+            optimizer.step()
+            model.update_teacher(0.9)
+            losses.append(total.item())
+        return losses
+
+    fast = curve()
+    for name in ("use_fast_paths", "use_shared_attention"):
+        monkeypatch.setattr(f"mmdet_vclr.detector.{name}", lambda _: None)
+    monkeypatch.setattr("vclr.mask_head.convolve_stacked", convolve_plainly)
+    plain = curve()
+    print(
+        "largest relative difference:",
+        max(abs(ours / theirs - 1) for ours, theirs in zip(fast, plain, strict=True)),
+    )
+    assert fast == pytest.approx(plain, rel=2e-3) and fast[-1] < 0.97 * fast[0]

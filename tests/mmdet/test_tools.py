@@ -10,8 +10,9 @@ from mmdet.apis import inference_detector, init_detector
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmdet_vclr import export_detector, load_detector
-from tests.helpers import assert_segment_agrees, run
+from mmdet_vclr import load_detector
+from tests.helpers import assert_segment_agrees, run, snippet
+from tests.kills import under_kills
 from tests.mmdet.conftest import CONFIGS
 from vclr.segmenter import Segmenter
 
@@ -61,7 +62,9 @@ def train(config, steps, resume=False):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(config, scenes, tmp_path):
+def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(
+    config, scenes, tmp_path, monkeypatch
+):
     config.work_dir, config.optim_wrapper.accumulative_counts = str(tmp_path), 2
     config.param_scheduler = [dict(type="MultiStepLR", by_epoch=False, milestones=[3], end=4)]
     start, waiting, stepped = train(config, 2)
@@ -77,14 +80,18 @@ def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(config, 
         4e-5
     )
 
-    export_detector(tmp_path / Path(config.filename).name, checkpoint, tmp_path / "model.safetensors")
+    files = {"config.py": tmp_path / Path(config.filename).name, "checkpoint.pth": checkpoint}
+    for name, path in (files | {"photo.png": scenes / "val/0000.png"}).items():
+        (tmp_path / name).symlink_to(path)
+    monkeypatch.chdir(tmp_path)
+    exec(snippet("vclr-mmdet.md", "## Export and predict"), {})
     models = (
-        load_detector(tmp_path / "model.safetensors"),
+        load_detector(tmp_path / "vclr.safetensors"),
         init_detector(config, str(checkpoint), device="cpu"),
     )
     found = [inference_detector(model, str(scenes / "val/0000.png")).pred_instances for model in models]
     assert len(found[0]) > 0
-    for path in (tmp_path / "model.safetensors", checkpoint):  # both open without the host, too
+    for path in (tmp_path / "vclr.safetensors", checkpoint):  # both open without the host, too
         alone = Segmenter(path, "cpu", (64, 64))(scenes / "val/0000.png")
         config.test_dataloader.dataset.pipeline[1].scale = (64, 64)
         hosted = inference_detector(
@@ -92,3 +99,25 @@ def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(config, 
         )
         torch.testing.assert_close(alone.boxes, hosted.pred_instances.bboxes, atol=1e-3, rtol=0)
     torch.testing.assert_close(*(some.to_dict() for some in found))
+
+
+def resume(config):
+    train(config, 30, resume=True)
+
+
+@pytest.mark.slow
+def test_training_survives_kills(config, tmp_path):
+    config.merge_from_dict({"work_dir": str(out := tmp_path / "out"), "default_hooks.checkpoint.interval": 1})
+
+    def progress():
+        last = (out / "last_checkpoint").read_text() if (out / "last_checkpoint").exists() else ""
+        steps = int(re.findall(r"iter_(\d+)", last or "iter_0")[0])
+        return steps if steps < 30 else None
+
+    def check():
+        assert (
+            torch.load(out / "iter_30.pth", weights_only=True)["optimizer"]["state"].popitem()[1]["step"]
+            == 30
+        )
+
+    under_kills(resume, (config,), out, progress, check, "iter_", 0.5)

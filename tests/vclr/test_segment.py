@@ -1,7 +1,6 @@
 """Trained weights with no host: the Python API, `vclr segment`, self-labels and the robustness studies."""
 
 import collections
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -9,37 +8,25 @@ import torch
 from PIL import Image
 from pycocotools.coco import COCO
 
+from benchmarks.commands import write_detector
 from shapefirst.errors import InputError
 from shapefirst.files import read_json
 from shapefirst.images import read_image, write_image
 from shapefirst.pickles import read_checkpoint
 from shapefirst.weights import save_weights
-from tests.helpers import run, shake, snippet
+from tests.helpers import run, snippet
 from vclr.data import rle
 from vclr.evaluation.distortions import DISTORTIONS, distort
 from vclr.evaluation.robustness import perturbed
-from vclr.model.backbones import Neck, SwinBackbone, TimmBackbone
+from vclr.model.backbones import SwinBackbone
 from vclr.model.denoising import ContrastiveDenoising
-from vclr.model.detector import Detector
-from vclr.model.transformer import Transformer
 from vclr.segmenter import Segmenter
 from vclr.structures import Targets
-from vclr.weights.portable import Settings, renamed
 
 
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
-    torch.manual_seed(0)
-    backbone = TimmBackbone(name="resnet18", stages=[1, 2])
-    transformer = Transformer(queries=300, dim=32, hidden=32, levels=3, encoder_layers=1, decoder_layers=1)
-    neck = Neck(channels=backbone.channels, dim=32, levels=3, groups=4)
-    detector = shake(
-        Detector(backbone=backbone, neck=neck, transformer=transformer, mask_head="lean", mask_channels=8)
-    )
-    settings = Settings(backbone={"type": "timm", **backbone.arguments}, queries=300, groups=4, size=(64, 96))
-    path = tmp_path_factory.mktemp("weights") / "vclr.safetensors"
-    save_weights(path, "vclr", asdict(settings), renamed(detector.state_dict(), str))
-    return path
+    return write_detector(tmp_path_factory.mktemp("weights") / "vclr.safetensors")
 
 
 def test_the_docs_three_lines_import_no_host(weights, tmp_path):

@@ -1,0 +1,120 @@
+"""Every command, start-up included, on a job and on ten times that. Models are small, with random weights."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks import inputs
+from benchmarks.harness import Row, row
+from benchmarks.recall import write_case
+from demo.depth import write_frames
+from shapefirst.images import write_image
+from shapefirst.weights import save_weights
+from vclr.model.backbones import Neck, TimmBackbone
+from vclr.model.detector import Detector
+from vclr.model.transformer import Transformer
+from vclr.weights.portable import Settings, renamed
+
+PROGRAMS = ("vclr", "dino-trainer", "dinov2-boundary", "depth-mdm")
+_TRAIN = "dino-trainer train train.OFFICIAL_EPOCH_LENGTH={n} optim.epochs=1 --config-file "
+# Each with the size of its smaller job. {photos}, {frames} and {coco} hold {n} images, and {out} is new.
+_JOBS = {
+    "vclr views {photos} --kind edge --out {out}": 10,
+    "vclr views {photos} --kind style --out {out}": 4,
+    "vclr propose {photos} --out {out}.json": 2,
+    "vclr segment {photos} --weights vclr.safetensors --out {out}": 4,
+    "vclr evaluate {coco}/truth.json {coco}/found.json": 200,
+    "vclr split {coco}/truth.json --known b --out {out}": 200,
+    "vclr import-proposals {coco}/found.json --annotations {coco}/truth.json --out {out}.json": 200,
+    _TRAIN + "tiny_boundary.yaml train.dataset_path={photos} --output-dir ssl{n}": 2,
+    _TRAIN + "depth/tiny.yaml train.dataset_path={frames} --output-dir mdm{n}": 2,
+    "dino-trainer pack {photos} --out {out}": 40,
+    "dino-trainer curate {photos} --weights ssl2 --out {out}": 40,
+    "dino-trainer eval knn --weights ssl2 --train {photos} --val {photos}": 40,
+    "dino-trainer eval linear --weights ssl2 --train {photos} --val {photos} --no-augment": 40,
+    "dino-trainer eval pca {photos} --weights ssl2 --out {out}": 4,
+    "dino-trainer eval track {photos} --weights ssl2 --out {out}.gif": 2,
+    "dinov2-boundary lines {photos} --out {out}.json": 10,
+    "depth-mdm complete {frames} --weights mdm2 --out {out}": 2,
+    "depth-mdm evaluate {frames} --weights mdm2": 2,
+    "depth-mdm simulate {frames} --out {out}": 2,
+}
+
+
+def write_photos(folder: Path, count: int, size: tuple[int, int], classes: int = 0) -> Path:
+    """`count` drawn JPEG files of `size` (W, H), in folders by class if there are `classes`."""
+    torch.manual_seed(0)
+    planes, random = (255 * inputs.drawings(8, *size[::-1])).byte().numpy(), np.random.default_rng(0)
+    for index in range(count):
+        pixels = np.roll(planes[random.integers(8, size=3)].transpose(1, 2, 0), index, 1)
+        write_image(
+            folder / (str(index % classes) if classes else "") / f"{index}.jpg", Image.fromarray(pixels)
+        )
+    return folder
+
+
+def write_detector(path: Path, size: tuple[int, int] = (64, 96)) -> Path:
+    """The export of a very small v-CLR with random weights, which resizes images to `size` (short, long)."""
+    torch.manual_seed(0)
+    backbone = TimmBackbone(name="resnet18", stages=[1, 2])
+    transformer = Transformer(queries=300, dim=32, hidden=32, levels=3, encoder_layers=1, decoder_layers=1)
+    neck = Neck(channels=backbone.channels, dim=32, levels=3, groups=4)
+    detector = Detector(
+        backbone=backbone, neck=neck, transformer=transformer, mask_head="lean", mask_channels=8
+    )
+    for parameter in detector.parameters():  # off the zeros and ones
+        parameter.data += (0.02 if parameter.ndim < 3 else 0.002) * torch.randn_like(parameter)
+    settings = Settings(backbone={"type": "timm", **backbone.arguments}, queries=300, groups=4, size=size)
+    save_weights(path, "vclr", asdict(settings), renamed(detector.state_dict(), str))
+    return path
+
+
+def _run(line: str, folder: Path) -> tuple[float, float]:
+    """The seconds and the peak resident megabytes of a command."""
+    program, *arguments = line.split()
+    began, path = time.perf_counter(), Path(sys.executable).with_name(program)
+    with (folder / "log").open("wb") as log:
+        process = subprocess.Popen([path, *arguments], cwd=folder, stdout=log, stderr=log)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{line}: {(folder / 'log').read_text()[-800:]}")
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+
+
+def command_rows() -> Iterator[Row]:
+    """One run of each job, and five of each `--help`."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        for program in PROGRAMS:
+            yield row(
+                f"{program} --help",
+                "cpu",
+                "s",
+                {"ours": [_run(f"{program} --help", folder)[0] for _ in range(5)]},
+            )
+        write_detector(folder / "vclr.safetensors", (480, 640))
+        writers = {
+            "photos": lambda path, count: write_photos(path, count, (640, 480), classes=2),
+            "frames": lambda path, count: write_frames(path, count, size=320, seed=0),
+            "coco": write_case,
+        }
+        for number, (line, usual) in enumerate(_JOBS.items()):
+            for count in (usual, 10 * usual):
+                places = {kind: folder / f"{kind}{count}" for kind in writers}
+                for kind, path in places.items():
+                    if f"{{{kind}}}" in line and not path.exists():
+                        writers[kind](path, count)
+                seconds, megabytes = _run(line.format(n=count, out=f"out{number}-{count}", **places), folder)
+                title = " ".join(
+                    word for word in line.split(" --out")[0].split() if "{" not in word and "=" not in word
+                )
+                yield row(f"{title}, {count}", "cpu", "s", {"ours": [seconds]}, {"ours": megabytes})
