@@ -1,9 +1,7 @@
 """Every command, start-up included, on a job and on ten times that. Models are small, with random weights."""
 
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -25,11 +23,16 @@ from vclr.model.transformer import Transformer
 from vclr.weights.portable import Settings, renamed
 
 PROGRAMS = ("vclr", "dino-trainer", "dinov2-boundary", "depth-mdm")
+# A process inherits its parent's peak memory, so a small one starts each command.
+_METER = """import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 _TRAIN = "dino-trainer train train.OFFICIAL_EPOCH_LENGTH={n} optim.epochs=1 --config-file "
 # Each with the size of its smaller job. {photos}, {frames} and {coco} hold {n} images, and {out} is new.
 _JOBS = {
-    "vclr views {photos} --kind edge --out {out}": 10,
-    "vclr views {photos} --kind style --out {out}": 4,
+    "vclr views --kind=edge {photos} --out {out}": 10,
+    "vclr views --kind=style {photos} --out {out}": 4,
     "vclr propose {photos} --out {out}.json": 2,
     "vclr segment {photos} --weights vclr.safetensors --out {out}": 4,
     "vclr evaluate {coco}/truth.json {coco}/found.json": 200,
@@ -81,13 +84,12 @@ def write_detector(path: Path, size: tuple[int, int] = (64, 96)) -> Path:
 def _run(line: str, folder: Path) -> tuple[float, float]:
     """The seconds and the peak resident megabytes of a command."""
     program, *arguments = line.split()
-    began, path = time.perf_counter(), Path(sys.executable).with_name(program)
-    with (folder / "log").open("wb") as log:
-        process = subprocess.Popen([path, *arguments], cwd=folder, stdout=log, stderr=log)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{line}: {(folder / 'log').read_text()[-800:]}")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+    command = [sys.executable, "-S", "-c", _METER, str(Path(sys.executable).with_name(program)), *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{line}: {result.stderr[-800:]}")
+    seconds, kilobytes = map(float, result.stdout.split()[-2:])
+    return seconds, kilobytes * 1024 / 1e6
 
 
 def command_rows() -> Iterator[Row]:
@@ -114,7 +116,5 @@ def command_rows() -> Iterator[Row]:
                     if f"{{{kind}}}" in line and not path.exists():
                         writers[kind](path, count)
                 seconds, megabytes = _run(line.format(n=count, out=f"out{number}-{count}", **places), folder)
-                title = " ".join(
-                    word for word in line.split(" --out")[0].split() if "{" not in word and "=" not in word
-                )
+                title = " ".join(line.replace(_TRAIN, "dino-trainer train ").split(" {")[0].split()[:3])
                 yield row(f"{title}, {count}", "cpu", "s", {"ours": [seconds]}, {"ours": megabytes})

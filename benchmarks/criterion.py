@@ -93,4 +93,4 @@ def criterion_rows(head: str, device: str, half: bool = False) -> list[Row]:
         totals.append(call()[0])
     torch.testing.assert_close(*totals, rtol=1e-3, atol=0)
     name = f"matcher + criterion with backward, {head} head, {'bf16' if half else 'fp32'}"
-    return [compare(name, device, calls, rounds=3)]
+    return [compare(name, device, calls, rounds=2)]

@@ -6,7 +6,7 @@ import struct
 import unicodedata
 from collections.abc import Iterable
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -49,6 +49,11 @@ def find_video_frames(folder: Path) -> list[Path]:
 def plain_name(name: str) -> str:
     """A relative path as every system spells it: Windows has backslashes, and macOS decomposes accents."""
     return unicodedata.normalize("NFC", name.replace("\\", "/")).removeprefix("./")
+
+
+def name_key(name: str) -> str:
+    """What an image and its views share: the path inside their folder, less the suffix."""
+    return str(PurePosixPath(plain_name(name)).with_suffix(""))
 
 
 def _walk(root: Path) -> dict[str, Path]:

@@ -15,6 +15,7 @@ from torchvision.transforms.v2.functional import normalize, pil_to_tensor
 from dino_trainer.pretrained import read_pretrained, timm_model
 from shapefirst.cli import progress
 from shapefirst.errors import InputError
+from shapefirst.layers import use_fast_linears
 from shapefirst.runtime import default_device, usable_cores
 
 
@@ -35,6 +36,8 @@ class Encoder:
             )
         self.patch: int = self.network.patch_size
         self.network.to(self.device).eval().requires_grad_(False)
+        if self.device.type == "cpu":
+            use_fast_linears(self.network)
 
     def aligned(self, side: int) -> int:
         """The side in pixels that gives as many tokens as `side` does with patches of 16."""

@@ -171,6 +171,7 @@ def test_the_hosts_own_dino_config_becomes_vclr_as_the_docs_show(config, tmp_pat
     assert all(value.isfinite() for value in losses_of(build(mine), batch(config)).values())
 
 
+@pytest.mark.recipes
 def test_a_short_run_has_the_same_losses_without_the_fast_paths(config, monkeypatch):
     """Plain: the host's own modules, and the wide head as the authors wrote it."""
     config.model.mask_head = dict(type="WideMaskHead")

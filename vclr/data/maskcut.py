@@ -15,6 +15,7 @@ from torchvision.ops import masks_to_boxes, nms
 from torchvision.transforms.functional import normalize, to_tensor
 
 from shapefirst.errors import InputError
+from shapefirst.layers import use_fast_linears
 from shapefirst.runtime import default_device
 
 _WEAK_EDGE = 1e-5  # keeps the graph connected
@@ -113,6 +114,7 @@ class MaskCut:
             raise InputError(f"cannot load {name} as a timm ViT: {error}") from error
         if not isinstance(model, VisionTransformer):
             raise InputError(f"{name} is not a plain ViT; try vit_small_patch16_224.dino")
+        use_fast_linears(model)
         return model
 
     @torch.inference_mode()

@@ -1,7 +1,7 @@
 """Appearance-invariant views of a folder of images: colourised depth, edge maps, and their folders."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from shapefirst.files import (
     remove_drafts,
     write_json,
 )
-from shapefirst.images import find_images, plain_name, read_image, write_image
+from shapefirst.images import find_images, name_key, read_image, write_image
+from shapefirst.layers import use_fast_linears
 from shapefirst.runtime import default_device, gather, rank, world_size
 
 HEADER = format_header("views", 1)
@@ -49,6 +50,8 @@ def depth_view(model_name: str, colormap: str) -> View:
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load {model_name} as a depth model: {error}") from error
 
+    use_fast_linears(model)
+
     @torch.inference_mode()
     def view(image: Image.Image) -> Image.Image:
         outputs = model(**processor(image, return_tensors="pt").to(device))
@@ -68,28 +71,23 @@ def edge_view(image: Image.Image) -> Image.Image:
     return Image.fromarray(edges[0, 0].mul(255).byte().cpu().numpy())
 
 
-def view_key(name: str) -> str:
-    """What an image and its views share: the path inside their folder, less the suffix."""
-    return str(PurePosixPath(plain_name(name)).with_suffix(""))
-
-
 def index_by_key(folder: Path) -> dict[str, Path]:
-    """The images in `folder` by `view_key`."""
+    """The images in `folder` by `name_key`."""
     index: dict[str, Path] = {}
     for name, path in find_images([folder]).items():
-        if index.setdefault(view_key(name), path) != path:
-            raise InputError(f"{index[view_key(name)]} and {path} differ only in suffix; rename one")
+        if index.setdefault(name_key(name), path) != path:
+            raise InputError(f"{index[name_key(name)]} and {path} differ only in suffix; rename one")
     return index
 
 
 def find_views(folder: Path, names: Sequence[str]) -> list[Path]:
     """The view in `folder` of each image name, in any image format. A missing one is an error."""
     index = index_by_key(folder)
-    if missing := [name for name in names if view_key(name) not in index]:
+    if missing := [name for name in names if name_key(name) not in index]:
         raise InputError(
             f"{folder} lacks the views of {len(missing)} images, first {missing[0]}; run `vclr views`"
         )
-    return [index[view_key(name)] for name in names]
+    return [index[name_key(name)] for name in names]
 
 
 def write_views(images: Path, out: Path, load_view: Callable[[], View], settings: Mapping[str, Any]) -> int:

@@ -4,25 +4,26 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torchvision.ops import box_convert
 
 from shapefirst.errors import InputError
 from shapefirst.files import read_json
+from shapefirst.images import name_key
 from vclr.data import rle
 from vclr.data.annotations import ImageRecord
-from vclr.data.views import view_key
 from vclr.evaluation.recall import Recall
-from vclr.inference import Instances
+
+if TYPE_CHECKING:  # it brings torchvision, which would double the start-up of `vclr evaluate`
+    from vclr.inference import Instances
 
 Result = dict[str, Any]
 
 
-def as_results(found: Instances, image_id: int, file_name: str) -> list[Result]:
+def as_results(found: "Instances", image_id: int, file_name: str) -> list[Result]:
     """One image's objects as results of category 1, with boxes as (x, y, w, h) in pixels."""
-    boxes = box_convert(found.boxes.double(), "xyxy", "xywh").tolist()
+    boxes = [[left, top, right - left, bottom - top] for left, top, right, bottom in found.boxes.tolist()]
     shared = {"image_id": image_id, "file_name": file_name, "category_id": 1}
     return [
         {**shared, "bbox": box, "score": score, "segmentation": mask}
@@ -79,9 +80,9 @@ def _add(recall: Recall, image: ImageRecord, found: list[Result], masked: bool) 
 
 def _ids_by_name(images: Mapping[int, ImageRecord]) -> Callable[[str], int | None]:
     """From a file name to its image's id: by its path, or else by its stem, if no other image has that."""
-    paths = {view_key(image.file_name): image.id for image in images.values()}
+    paths = {name_key(image.file_name): image.id for image in images.values()}
     stems = Counter(PurePosixPath(key).name for key in paths)
     unique = {
         stem: image_id for key, image_id in paths.items() if stems[stem := PurePosixPath(key).name] == 1
     }
-    return cache(lambda name: paths.get(view_key(name), unique.get(PurePosixPath(name).stem)))
+    return cache(lambda name: paths.get(name_key(name), unique.get(PurePosixPath(name).stem)))
