@@ -19,7 +19,7 @@ class Remote:
 
     def __init__(self, environment: str, factory: str, *arguments: Any) -> None:
         self.connection, theirs = Pipe()
-        command = [f"{ROOT}/.envs/{environment}/bin/python", "-m", __name__, str(theirs.fileno())]
+        command = [f"{ROOT}/.envs/{environment}/bin/python", "-Wignore", "-m", __name__, str(theirs.fileno())]
         self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], cwd=ROOT)
         theirs.close()
         self(factory, *arguments)
@@ -27,7 +27,10 @@ class Remote:
     def __call__(self, method: str, *arguments: Any) -> Any:
         """What the object's `method` returns."""
         self.connection.send((method, arguments))
-        return self.connection.recv()
+        try:
+            return self.connection.recv()
+        except EOFError:
+            raise RuntimeError(f"{method} ended its process with status {self.process.wait()}") from None
 
     def peak_megabytes(self) -> float:
         """The most memory that the process has had resident, libraries and weights included."""

@@ -54,6 +54,13 @@ class BatchNorm2d(nn.BatchNorm2d):
         return frozen_norm(self, input) if frozen else super().forward(input)
 
 
+def _works_token_by_token(layers: nn.Module) -> bool:
+    """Some backbones' feed-forward blocks have convolutions."""
+    return isinstance(layers, nn.Sequential) and isinstance(
+        dict(layers.named_modules()).get("0.0"), nn.Linear
+    )
+
+
 def use_fast_paths(model: nn.Module) -> None:
     """Swap these classes in, wherever `model` has the stock module of MMDetection, detrex or `vclr`."""
     use_fast_linears(model)
@@ -63,7 +70,7 @@ def use_fast_paths(model: nn.Module) -> None:
             module.__class__ = FusedAttention
         elif kind is nn.BatchNorm2d and module.affine and module.track_running_stats:
             module.__class__ = BatchNorm2d
-        elif isinstance(module, nn.Sequential) and name.endswith(("ffn.layers", "ffns.0.layers")):
+        elif name.endswith(("ffn.layers", "ffns.0.layers")) and _works_token_by_token(module):
             module.__class__ = FeedForward
             for activation in module.modules():
                 if isinstance(activation, nn.ReLU):

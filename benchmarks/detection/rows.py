@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -47,26 +47,27 @@ def _check(contenders: Mapping[str, Remote], method: str, tolerance: float) -> N
         np.testing.assert_allclose(result, next(iter(results.values())), tolerance, err_msg=who)
 
 
-def _models(stack: ExitStack, job: Job) -> dict[str, Remote]:
+def _models(stack: ExitStack, job: Job, hosts: Iterable[str] = _HOSTS) -> dict[str, Remote]:
     if not os.environ.get("VCLR_ROOT"):
-        return {host: _start(stack, host, "Model", job) for host in _HOSTS}
+        return {host: _start(stack, host, "Model", job) for host in hosts}
     job = replace(job, weights=Path(stack.enter_context(TemporaryDirectory()), "model.pth"))
-    return {who: _start(stack, who, "Model", job) for who in (PEER, *_HOSTS)}
+    return {who: _start(stack, who, "Model", job) for who in (PEER, *hosts)}
 
 
 def step_rows() -> Iterator[Row]:
     """Forward, backward, optimiser and teacher. The losses sample random points, so they agree to 1%.
 
-    The `lean` head is another model, which has nothing to agree with.
+    The `lean` head is another model, which has nothing to agree with. One host at a time needs 21 GB.
     """
-    for job in (Job(), Job(size=(333, 517), targets=6, queries=900)):
+    small = Job(size=(333, 517), targets=6, queries=900)
+    for job, hosts in (*((Job(), [host]) for host in _HOSTS), (small, list(_HOSTS))):
         with ExitStack() as stack:
-            models = _models(stack, job)
+            models = _models(stack, job, hosts)
             if PEER in models:
                 _check(models, "objective", 1e-2)
             models |= {
                 f"{host}, lean head": _start(stack, host, "Model", replace(job, head="lean"))
-                for host in _HOSTS
+                for host in hosts
             }
             yield from _race(
                 f"v-CLR step, {job.size[0]}×{job.size[1]}, {job.queries} queries", models, "step", 3

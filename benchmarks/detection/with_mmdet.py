@@ -76,7 +76,7 @@ class Loader:
     def first(self) -> list[float]:
         """The first sample at 800×800."""
         steps = self.settings.pipeline
-        pipeline = [*steps[:3], {"type": "Resize", "scale": (800, 800)}, *steps[-2:]]
+        pipeline = [*steps[:3], {"type": "Resize", "scale": (800, 800)}, steps[-1]]
         sample = DATASETS.build({**self.settings, "pipeline": pipeline})[0]
         truth = sample["data_samples"].gt_instances
         return summary(sample["inputs"], truth.bboxes.tensor, torch.from_numpy(truth.masks.to_ndarray()))

@@ -77,10 +77,9 @@ resize_and_crop = [
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadRandomView"),
-    dict(type="LoadAnnotations", with_mask=True),
+    dict(type="LoadDeferredMasks"),
     dict(type="RandomFlip", prob=0.5),
     dict(type="RandomChoice", transforms=[[resize], resize_and_crop]),
-    dict(type="FilterAnnotations", min_gt_bbox_wh=(1e-2, 1e-2), keep_empty=False),
     dict(type="PackVCLRInputs"),
 ]
 test_pipeline = [

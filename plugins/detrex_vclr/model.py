@@ -44,7 +44,8 @@ def pack_targets(
 
 
 class _FrozenNorm(FrozenBatchNorm2d):
-    forward = frozen_norm
+    def forward(self, features: Tensor) -> Tensor:
+        return frozen_norm(self, features) if features.is_cpu else super().forward(features)
 
 
 class VCLR(nn.Module):

@@ -13,11 +13,13 @@ require(DETECTION)
 from mmdet_vclr.checkpoints import PlainCheckpointHook, export_detector, load_detector
 from mmdet_vclr.dataset import OpenWorldDataset
 from mmdet_vclr.detector import VCLR, VCLRTeacherHook
+from mmdet_vclr.masks import LoadDeferredMasks
 from mmdet_vclr.metric import OpenWorldRecall
 from mmdet_vclr.transforms import LoadRandomView, PackVCLRInputs, VCLRDataPreprocessor
 
 __all__ = [
     "VCLR",
+    "LoadDeferredMasks",
     "LoadRandomView",
     "OpenWorldDataset",
     "OpenWorldRecall",

@@ -1,6 +1,7 @@
 """Open-world recall as an MMDetection metric."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mmdet.registry import METRICS
@@ -8,6 +9,7 @@ from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
 from shapefirst.errors import InputError
+from shapefirst.images import read_image
 from vclr.data.classes import Known
 from vclr.evaluation.recall import Recall, as_table, with_novel_prefix
 
@@ -40,6 +42,8 @@ class OpenWorldRecall(BaseMetric):
                 raise InputError(
                     f"ann_file has no image {sample['img_id']} of the size of {sample['img_path']}"
                 )
+            if sample.get("img_path"):  # older OpenCV fills a torn JPEG with grey, and goes on
+                read_image(Path(sample["img_path"]))
             self.recall.add(image.id, found["bboxes"], found["scores"], found.get("masks"))
 
     def evaluate(self, size: int) -> dict[str, float]:

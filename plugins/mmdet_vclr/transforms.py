@@ -13,6 +13,8 @@ from mmcv.transforms import BaseTransform
 from mmdet.datasets.transforms import PackDetInputs
 from mmdet.models.data_preprocessors import DetDataPreprocessor
 from mmdet.registry import MODELS, TRANSFORMS
+from mmdet.structures.bbox import get_box_tensor
+from mmdet.structures.mask import BitmapMasks
 
 from mmdet_vclr.dataset import PROPOSAL
 from shapefirst.errors import InputError
@@ -39,7 +41,7 @@ class LoadRandomView(BaseTransform):
 @TRANSFORMS.register_module()
 class PackVCLRInputs(PackDetInputs):
     """`PackDetInputs` that also parts `views` from `inputs`, sets `gt_instances.is_proposal`, and
-    leaves out the objects whose masks have become empty."""
+    leaves out the objects whose boxes or masks have become empty."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         packed = super().transform(results)
@@ -49,7 +51,10 @@ class PackVCLRInputs(PackDetInputs):
         truth = packed["data_samples"].gt_instances
         truth.is_proposal = truth.labels == PROPOSAL
         truth.labels = torch.zeros_like(truth.labels)
-        if not (filled := truth.masks.to_ndarray().max((1, 2)) > 0).all():
+        truth.masks = BitmapMasks(truth.masks.to_ndarray(), truth.masks.height, truth.masks.width)  # drawn
+        corners = get_box_tensor(truth.bboxes).numpy()
+        filled = (truth.masks.to_ndarray().max((1, 2)) > 0) & (corners[:, 2:] > corners[:, :2]).all(1)
+        if not filled.all():
             packed["data_samples"].gt_instances = truth[filled]
         return packed
 

@@ -5,9 +5,10 @@ from mmdet.registry import DATASETS
 from mmengine import Config
 from PIL import Image
 
+from mmdet_vclr import OpenWorldRecall
 from shapefirst.errors import InputError
 from shapefirst.files import write_json
-from shapefirst.images import write_image
+from shapefirst.images import read_image, write_image
 from tests.mmdet.conftest import CONFIGS
 from vclr.data import rle
 
@@ -78,3 +79,55 @@ def test_exif_orientation_holds_for_image_view_and_annotations(tmp_path, view_si
     else:
         with pytest.raises(InputError, match=r"views/a\.png is 40×20"):
             [samples[0] for _ in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("L", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "PNG"), ("I;16", "PNG"), ("RGB", "WEBP")],
+)
+def test_the_hosts_reader_agrees_with_ours_and_evaluation_refuses_a_torn_file(tmp_path, mode, kind):
+    colour = Image.merge("RGB", [Image.linear_gradient("L").rotate(turn) for turn in (0, 90, 180)])
+    deep = Image.fromarray(np.asarray(colour)[..., 0] * np.uint16(257))
+    (path := tmp_path / "images/a.jpg").parent.mkdir()
+    (deep if mode == "I;16" else colour.convert(mode)).save(path, kind)
+    write_image(tmp_path / "views/a.png", colour)
+    square = {"bbox": [0, 0, 4, 4], "segmentation": [[0, 0, 4, 0, 4, 4, 0, 4]]}
+    samples = dataset(tmp_path, [square], (256, 256), lambda steps: steps[:3] + steps[5:])
+    theirs = samples[0]["inputs"].flip(0).permute(1, 2, 0).numpy()
+    assert abs(theirs.astype(int) - np.asarray(read_image(path))).max() <= 2
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    metric = OpenWorldRecall(ann_file=str(tmp_path / "a.json"), known="none")
+    found = {"bboxes": torch.zeros(0, 4), "scores": torch.zeros(0)}
+    with pytest.raises(InputError, match=r"cannot read the image .*a\.jpg"):
+        metric.process(None, [dict(img_id=0, img_path=str(path), ori_shape=(256, 256), pred_instances=found)])
+
+
+def test_objects_with_an_empty_mask_or_box_are_left_out(tmp_path):
+    for name in ("images/a.jpg", "views/a.png"):
+        write_image(tmp_path / name, Image.new("RGB", (8, 8)))
+    boxes_and_outlines = [
+        ([0, 0, 8, 8], [0, 0, 8, 0, 8, 8, 0, 8]),
+        ([0, 0, 8, 8], [1, 1] * 3),
+        ([2, 2, 0, 3], [0, 0, 8, 0, 8, 8]),
+    ]
+    annotations = [{"bbox": box, "segmentation": [outline]} for box, outline in boxes_and_outlines]
+    samples = dataset(tmp_path, annotations, (8, 8), lambda steps: steps[:3] + steps[5:])
+    assert samples[0]["data_samples"].gt_instances.masks.areas.tolist() == [64]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_deferred_masks_equal_the_hosts_after_any_flip_resize_and_crop(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    size = random.integers(40, 300, size=2).tolist()
+    for name in ("images/a.jpg", "views/a.png"):
+        write_image(tmp_path / name, Image.new("RGB", size))
+    outlines = (random.random((5, 4, 2)) * 0.5 + random.random((5, 1, 2)) * 0.5) * size
+    annotations = [{"segmentation": [outline.ravel().tolist()]} for outline in outlines]
+    masks = []
+    for loader in (dict(type="LoadDeferredMasks"), dict(type="LoadAnnotations", with_mask=True)):
+        np.random.seed(seed)
+        samples = dataset(
+            tmp_path, annotations, size, lambda steps, loader=loader: [*steps[:2], loader, *steps[3:]]
+        )
+        masks.append(samples[0]["data_samples"].gt_instances.masks.masks)
+    assert masks[0].any() and np.array_equal(*masks)

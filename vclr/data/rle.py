@@ -34,7 +34,7 @@ def drawable(segmentation: Any) -> Any:
     """A COCO `segmentation` less its polygons of under three points, or None if nothing is left."""
     if not isinstance(segmentation, list):
         return segmentation or None
-    polygons = [segmentation] if segmentation and not isinstance(segmentation[0], list) else segmentation
+    polygons = [segmentation] if segmentation and isinstance(segmentation[0], int | float) else segmentation
     return [
         polygon[:-1] if len(polygon) % 2 else polygon for polygon in polygons if len(polygon) >= 6
     ] or None
