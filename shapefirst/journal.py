@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,18 +48,23 @@ def work_through(
     work: Callable[[T], Any],
     folder: Path,
     settings: object,
-    outputs: Sequence[Path],
+    outputs: Sequence[Sequence[Path]],
     overwrite: bool,
     finish: Callable[[list[Any]], None] = lambda _: None,
 ) -> None:
     """Call `work` on each item, and `finish` on all results, less what an interrupted run of this job did.
 
-    A new job does not replace any of its `outputs` in `folder` unless it may `overwrite`.
+    `outputs` lists each item's files in `folder`, and then any of `finish`. A new job replaces none of them
+    unless it may `overwrite`.
     """
     journal, header = folder / NAME, job_header([settings, *items])
     stored, results = read_journal(journal)
     if stored != header:
-        refuse_existing(outputs, overwrite)
+        refuse_existing(chain(*outputs), overwrite)
+    if stored != header or not all(
+        map(Path.exists, chain(*outputs[: len(results)]))
+    ):  # `rm *` spares a journal
+        journal.unlink(missing_ok=True)
         results = []
     add = open_journal(journal, header)
     for item in progress(items[len(results) :], folder.name):

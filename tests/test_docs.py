@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.commands import write_photos
+from benchmarks.stand_ins import write_photos
 from shapefirst.files import write_json
 from tests.dino.conftest import write_classes
 from tests.dino.layouts import write_depths, write_segments, write_video

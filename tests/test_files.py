@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from shapefirst.ema import ema_update, frozen_copy
 from shapefirst.errors import InputError
 from shapefirst.files import read_json, replacing
 from shapefirst.images import find_images, read_image
+from shapefirst.journal import work_through
 from shapefirst.weights import load_weights, save_weights
 
 
@@ -64,3 +67,25 @@ def test_ema_averages_parameters_and_buffers_and_copies_counters():
     student(torch.tensor([[9.0], [11.0]]))
     ema_update(teacher, student, 0.75)
     assert (teacher.weight.item(), teacher.running_mean.item(), teacher.num_batches_tracked) == (2, 0.25, 1)
+
+
+def test_a_journal_skips_finished_items_unless_their_files_are_gone(tmp_path):
+    done, files = [], [tmp_path / name for name in "abc"]
+
+    def attempt(failing=None):
+        def work(path):
+            if path == failing:
+                raise KeyboardInterrupt
+            path.touch()
+            done.append(path.name)
+
+        with suppress(KeyboardInterrupt):
+            work_through(files, work, tmp_path, None, [[path] for path in files], overwrite=False)
+
+    attempt(files[1])
+    attempt(files[2])
+    files[0].unlink()
+    attempt()
+    assert done == list("ababc") and sorted(tmp_path.iterdir()) == files
+    with pytest.raises(InputError, match="--overwrite"):
+        attempt()

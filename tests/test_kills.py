@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from benchmarks.commands import write_photos
+from benchmarks.stand_ins import write_photos
 from demo.depth import write_frames
 from dino_trainer.checkpoints import Checkpoint, last_checkpoint
 from dino_trainer.data.sources import open_source

@@ -30,10 +30,11 @@ def write_shards(
     """
     journal, earlier = folder / NAME, set(_listed(folder))
     stored, shards = read_journal(journal)
+    if stored != job or not all((folder / shard["file"]).exists() for shard in shards):
+        earlier, shards = earlier | {shard["file"] for shard in shards}, []
+        journal.unlink(missing_ok=True)
     add = open_journal(journal, job)
     remove_drafts(folder)
-    if stored != job:
-        earlier, shards = earlier | {shard["file"] for shard in shards}, []
     taken = earlier | {shard["file"] for shard in shards}
     free = filter(lambda name: name not in taken, map("{:05d}.arrow".format, count()))
     names: list[str] = []

@@ -83,7 +83,7 @@ def complete(
         refuse_existing(outputs, overwrite)
         work(found[0])
     else:
-        work_through(found, work, out, (weights, tokens, half), outputs, overwrite)
+        work_through(found, work, out, (weights, tokens, half), list(files.values()), overwrite)
     print(f"{out}: {len(found)} completed")
 
 
@@ -117,17 +117,17 @@ def simulate(
     from depth_mdm.training_data import simulate_frame, simulated_files
 
     found = find_frames(frames, depth_scale)
-    outputs = [out / "index.json", *(path for frame in found for path in simulated_files(frame, out))]
-    _check_outputs(found, outputs)
-    refuse_existing(outputs[:1], True, [frames, frames / "index.json"])
+    index, outputs = out / "index.json", [simulated_files(frame, out) for frame in found]
+    _check_outputs(found, [path for paths in outputs for path in paths])
+    refuse_existing([index], True, [frames, frames / "index.json"])
     work_through(
         list(enumerate(found)),
         lambda job: simulate_frame(job[1], out, baseline, seed=job[0]),
         out,
         baseline,
-        outputs,
+        [*outputs, [index]],
         overwrite,
-        lambda entries: write_json(outputs[0], entries, indent=1),
+        lambda entries: write_json(index, entries, indent=1),
     )
     print(f"{out}: {len(found)} frames")
 
@@ -154,7 +154,9 @@ def stereo(
     targets = [(out / pair.name).with_suffix(".png") for pair in pairs]
     _check_outputs(pairs, targets)
     camera, jobs = (focal, baseline, nearest), list(zip(pairs, targets, strict=True))
-    work_through(jobs, lambda job: match_pair(*job, *camera), out, camera, targets, overwrite)
+    work_through(
+        jobs, lambda job: match_pair(*job, *camera), out, camera, [[target] for target in targets], overwrite
+    )
     print(f"{out}: {len(targets)} depth maps")
 
 

@@ -109,7 +109,7 @@ def test_without_categories_all_classes_can_be_known_but_no_named_ones(tmp_path)
     assert read(tmp_path, lambda coco: coco.pop("categories"), known="all") == read(
         tmp_path, len, known="all"
     )
-    with pytest.raises(InputError, match="do not name their classes"):
+    with pytest.raises(InputError, match="do not name the class with id 1"):
         read(tmp_path, lambda coco: coco.pop("categories"))
 
 
@@ -125,7 +125,7 @@ def test_without_categories_all_classes_can_be_known_but_no_named_ones(tmp_path)
             "more than one image is called b.jpg",
         ),
         (each("images", lambda item: {"file_name": f"{item['id']}.jpg"}), "has no 1.jpg"),
-        (each("annotations", lambda _: {"category_id": 9}), "category id 9, which is not listed"),
+        (each("annotations", lambda _: {"category_id": 9}), "do not name the class with id 9"),
         (each("annotations", lambda _: {"bbox": [1, 2, 3]}), "not a COCO instance file"),
         (
             each("annotations", lambda _: {"segmentation": {"size": [6, 8], "counts": [9, 99]}}),

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from pycocotools.coco import COCO
 
-from benchmarks.commands import write_detector
+from benchmarks.stand_ins import write_detector
 from shapefirst.errors import InputError
 from shapefirst.files import read_json
 from shapefirst.images import read_image, write_image

@@ -76,9 +76,9 @@ def known_ids(categories: Mapping[int, str], known: Known) -> set[int]:
         sets = {**SETS, "all": list(categories.values()), "none": []}
         if known not in sets:
             raise InputError(f"known must be a list of class names or one of {list(sets)}, not {known!r}")
-    if "" in categories.values() and known not in ("all", "none"):
+    if (nameless := [key for key, name in categories.items() if not name]) and known not in ("all", "none"):
         raise InputError(
-            f"the annotations do not name their classes, so known must be 'all' or 'none', not {known!r}"
+            f"the annotations do not name the class with id {nameless[0]}, so known must be 'all' or 'none'"
         )
     plain: dict[str, set[int]] = defaultdict(set)
     respelt: dict[str, set[int]] = defaultdict(set)

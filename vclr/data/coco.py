@@ -23,7 +23,7 @@ def read_coco(path: Path) -> Coco:
     """The file in COCO's layout, whichever tool wrote it.
 
     Each annotation has a `bbox`, an `iscrowd` of 0 or 1, and a `segmentation` that can be drawn or is None.
-    A file without `categories` gets nameless ones. LVIS's images are named by their address, as in
+    A class that is not listed becomes a nameless one. LVIS's images are named by their address, as in
     "val2017/000000000139.jpg". UVO's videos become their frames, numbered from 1 in the file's order.
     """
     coco = read_json(path)
@@ -33,9 +33,10 @@ def read_coco(path: Path) -> Coco:
         coco["annotations"] = coco.get("annotations") or []
         if "images" not in coco and "videos" in coco:
             _videos_to_frames(coco)
-        if not coco.get("categories"):
-            used = dict.fromkeys(item.setdefault("category_id", 1) for item in coco["annotations"])
-            coco["categories"] = [{"id": category, "name": ""} for category in used]
+        listed = coco.get("categories") or []
+        used = dict.fromkeys(item.setdefault("category_id", 1) for item in coco["annotations"])
+        unlisted = used.keys() - {category["id"] for category in listed}
+        coco["categories"] = [*listed, *({"id": key, "name": ""} for key in used if key in unlisted)]
         for image in coco["images"]:
             if "file_name" not in image and "coco_url" in image:
                 image["file_name"] = "/".join(image["coco_url"].split("/")[-2:])
@@ -45,9 +46,8 @@ def read_coco(path: Path) -> Coco:
             raise InputError(
                 f"{path} has {len(strays)} annotations of unlisted images, first image id {strays[0]!r}"
             )
-        classes = {category["id"] for category in coco["categories"]}
         for item in coco["annotations"]:
-            if fault := _tidy_annotation(item, images[item["image_id"]], classes):
+            if fault := _tidy_annotation(item, images[item["image_id"]]):
                 raise InputError(f"{path}: the annotation with id {item.get('id')} {fault}")
     except InputError:
         raise
@@ -78,11 +78,9 @@ def _tidy_images(path: Path, images: list[dict[str, Any]]) -> dict[Any, dict[str
     return by_id
 
 
-def _tidy_annotation(item: dict[str, Any], image: dict[str, Any], classes: set[Any]) -> str | None:
+def _tidy_annotation(item: dict[str, Any], image: dict[str, Any]) -> str | None:
     """Returns what is wrong with it, if that cannot be mended."""
     size, mask = [image["height"], image["width"]], rle.drawable(item.get("segmentation"))
-    if item["category_id"] not in classes:
-        return f"has the category id {item['category_id']!r}, which is not listed"
     if isinstance(mask, dict) and (fault := rle.fault(mask, size)):
         return fault
     if not item.get("bbox") and mask is None:
