@@ -3,8 +3,11 @@
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import time
+from contextlib import suppress
+from pathlib import Path
 
 KILLS = 20
 _STARTS = multiprocessing.get_context("forkserver")  # so that each start does not import torch again
@@ -13,18 +16,20 @@ _STARTS.set_forkserver_preload(["torch._dynamo", "timm", "kornia", "scipy.stats"
 
 def _files(folder):
     found = {}
-    for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):  # noqa: PTH118
-            if (size := _size(path)) is not None:
-                found[path] = size
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        with suppress(FileNotFoundError):
+            found[path.name, path.parent] = path.stat().st_size
     return found
 
 
-def _size(path):
-    try:
-        return os.stat(path).st_size  # noqa: PTH116
-    except FileNotFoundError:
-        return None
+def host_progress(folder, last):
+    """The number in the name of a host's last checkpoint plus one, or None once it is `last`."""
+    if not (pointer := folder / "last_checkpoint").exists():
+        return 0
+    name = Path(
+        pointer.read_text() or max(folder.glob("*.pth"), key=os.path.getmtime)
+    ).name  # it is being written
+    return None if name == last else int(re.search(r"\d+", name)[0]) + 1
 
 
 def under_kills(job, arguments, folder, progress, check, saving=".draft-", pause=0.05):
@@ -41,7 +46,7 @@ def under_kills(job, arguments, folder, progress, check, saving=".draft-", pause
             time.sleep(0.002)
         before = _files(folder)
         while kills % 2 and process.is_alive():
-            if any(saving in path and size != before.get(path) for path, size in _files(folder).items()):
+            if any(saving in path[0] and size != before.get(path) for path, size in _files(folder).items()):
                 break
         process.join(None if kills == KILLS else 0 if kills % 2 else draws.uniform(0, pause))
         process.kill()

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from mmdet_vclr.dataset import OpenWorldDataset
 from mmdet_vclr.detector import VCLR
+from shapefirst.files import replacing
 from shapefirst.weights import load_weights, save_weights
 from vclr.weights.files import read_weights
 from vclr.weights.mmdet import KIND, predicting_branch
@@ -28,6 +29,14 @@ class PlainCheckpointHook(Hook):
     """
 
     priority = "LOWEST"
+
+    def before_run(self, runner: Runner) -> None:
+        """A kill can leave `last_checkpoint` empty, just after the newest checkpoint was saved whole."""
+        pointer = Path(runner.work_dir, "last_checkpoint")
+        saved = [path for name in ("iter", "epoch") for path in pointer.parent.glob(f"{name}_*.pth")]
+        if saved and pointer.exists() and not pointer.read_bytes():
+            with replacing(pointer) as draft:
+                draft.write_text(str(max(saved, key=lambda path: path.stat().st_mtime_ns)))
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         hub = checkpoint["message_hub"]

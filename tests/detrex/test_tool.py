@@ -1,7 +1,6 @@
 """detectron2's own tool, unedited, with torch's safe loading left on."""
 
 import os
-import re
 import runpy
 import sys
 import sysconfig
@@ -12,7 +11,7 @@ import torch
 
 from tests.detrex.conftest import CONFIGS
 from tests.detrex.tools import train_resume_and_evaluate
-from tests.kills import under_kills
+from tests.kills import host_progress, under_kills
 
 TOOL = Path(sysconfig.get_path("purelib"), "tools", "lazyconfig_train_net.py")
 
@@ -33,11 +32,9 @@ def resume(scenes, out):
 def test_training_survives_kills(scenes, tmp_path):
     out = tmp_path / "out"
 
-    def progress():
-        last = (out / "last_checkpoint").read_text() if (out / "last_checkpoint").exists() else ""
-        return None if "final" in last else int(re.findall(r"\d+", last)[0]) + 1 if last else 0
-
     def check():
         assert torch.load(out / "model_final.pth", weights_only=True)["iteration"] == 29
 
-    under_kills(resume, (scenes, out), out, progress, check, "model_0", 0.5)
+    under_kills(
+        resume, (scenes, out), out, lambda: host_progress(out, "model_final.pth"), check, "model_0", 0.5
+    )

@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 
 from mmdet_vclr import load_detector
 from tests.helpers import assert_segment_agrees, run, snippet
-from tests.kills import under_kills
+from tests.kills import host_progress, under_kills
 from tests.mmdet.conftest import CONFIGS
 from vclr.segmenter import Segmenter
 
@@ -74,6 +74,7 @@ def test_teacher_follows_optimiser_steps_and_survives_resume_and_export(
     torch.testing.assert_close(
         stepped[teacher], 0.95 * start[teacher] + 0.05 * stepped[student], atol=1e-6, rtol=0
     )
+    (tmp_path / "last_checkpoint").write_text("")  # as a kill can leave it
     torch.testing.assert_close(train(config, 4, resume=True)[0], stepped, atol=0, rtol=0)
     checkpoint = tmp_path / "iter_4.pth"
     assert torch.load(checkpoint, weights_only=True)["optimizer"]["param_groups"][-1]["lr"] == pytest.approx(
@@ -109,15 +110,10 @@ def resume(config):
 def test_training_survives_kills(config, tmp_path):
     config.merge_from_dict({"work_dir": str(out := tmp_path / "out"), "default_hooks.checkpoint.interval": 1})
 
-    def progress():
-        last = (out / "last_checkpoint").read_text() if (out / "last_checkpoint").exists() else ""
-        steps = int(re.findall(r"iter_(\d+)", last or "iter_0")[0])
-        return steps if steps < 30 else None
-
     def check():
         assert (
             torch.load(out / "iter_30.pth", weights_only=True)["optimizer"]["state"].popitem()[1]["step"]
             == 30
         )
 
-    under_kills(resume, (config,), out, progress, check, "iter_", 0.5)
+    under_kills(resume, (config,), out, lambda: host_progress(out, "iter_30.pth"), check, "iter_", 0.5)
