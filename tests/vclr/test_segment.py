@@ -22,6 +22,8 @@ from vclr.model.backbones import SwinBackbone
 from vclr.model.denoising import ContrastiveDenoising
 from vclr.segmenter import Segmenter
 from vclr.structures import Targets
+from vclr.weights.files import read_weights
+from vclr.weights.portable import BOX_INPUT, Portable, fill
 
 
 @pytest.fixture(scope="module")
@@ -194,3 +196,14 @@ def test_swin_starts_from_timms_weights(data):
     with torch.no_grad():
         expected = ours.norms["3"](theirs(images)[0]).permute(0, 3, 1, 2)
         torch.testing.assert_close(ours(images)["p3"], expected, atol=1e-3, rtol=1e-3)
+
+
+def test_weights_fit_a_model_with_twice_the_box_sines_and_it_exports(weights):
+    """MMDetection's OneDL fork builds such a model."""
+    model, images = read_weights(weights), torch.randn(1, 3, 96, 96)
+    wider = Portable(model.settings, model.tensors | {BOX_INPUT: torch.ones(32, 128)}).build()
+    fill(wider, model.tensors, str)
+    assert wider.transformer.decoder.sines == 32
+    torch.testing.assert_close(
+        *(one(images, [(96, 96)])[0].predictions.queries for one in (wider, model.build()))
+    )

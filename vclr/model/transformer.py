@@ -31,13 +31,13 @@ class _Decoder(nn.Module):
     class_embed: nn.ModuleList
     bbox_embed: nn.ModuleList
 
-    def __init__(self, layers: Sequence[DecoderLayer], dim: int, variant: str) -> None:
+    def __init__(self, layers: Sequence[DecoderLayer], dim: int, variant: str, sines: int) -> None:
         super().__init__()
         self.layers, self.num_layers = nn.ModuleList(layers), len(layers)
-        self.is_dino, self.eps = variant == "dino", VARIANTS[variant]
+        self.is_dino, self.eps, self.sines = variant == "dino", VARIANTS[variant], sines
         self.norm = nn.LayerNorm(dim) if self.is_dino else nn.Identity()
         if self.is_dino:
-            self.ref_point_head = Mlp(2 * dim, dim, dim)
+            self.ref_point_head = Mlp(4 * sines, dim, dim)
             for weight in self.ref_point_head.parameters():
                 if weight.ndim > 1:
                     nn.init.xavier_uniform_(weight)
@@ -59,7 +59,7 @@ class _Decoder(nn.Module):
             references = boxes[:, :, None] * covered.repeat(1, 1, 2)[:, None]
             if self.is_dino:
                 x, y, width, height = references[:, :, 0].unbind(2)
-                encoding = sine_encoding(torch.stack([y, x, width, height], 2), queries.shape[2] // 2)
+                encoding = sine_encoding(torch.stack([y, x, width, height], 2), self.sines)
                 positions = self.ref_point_head(encoding)
             queries = layer(queries, positions, visible, tokens, padding, references, shapes)
             # In DINO a layer's box also learns from the next layer's loss.
@@ -78,6 +78,8 @@ class Transformer(nn.Module):
             Deformable DETR, which makes its queries and their positions from the proposed boxes.
         hidden: the width of the feed-forward blocks.
         points: samples for each head and level.
+        box_sines: the channels that encode each of a DINO query's four coordinates. By default half of `dim`;
+            MMDetection's OneDL fork has all of it.
     """
 
     def __init__(
@@ -92,6 +94,7 @@ class Transformer(nn.Module):
         points: int = 4,
         encoder_layers: int = 6,
         decoder_layers: int = 6,
+        box_sines: int | None = None,
     ) -> None:
         super().__init__()
         if variant not in VARIANTS:
@@ -103,7 +106,9 @@ class Transformer(nn.Module):
         self.embed_dim, self.num_feature_levels, self.two_stage_num_proposals = dim, levels, queries
         sizes = (dim, hidden, heads, levels, points)
         self.encoder = _Encoder([EncoderLayer(*sizes) for _ in range(encoder_layers)])
-        self.decoder = _Decoder([DecoderLayer(*sizes) for _ in range(decoder_layers)], dim, variant)
+        self.decoder = _Decoder(
+            [DecoderLayer(*sizes) for _ in range(decoder_layers)], dim, variant, box_sines or dim // 2
+        )
         self.level_embeds = nn.Parameter(torch.randn(levels, dim))
         self.enc_output, self.enc_output_norm = nn.Linear(dim, dim), nn.LayerNorm(dim)
         nn.init.xavier_uniform_(self.enc_output.weight)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from shapefirst.errors import InputError
 from vclr.model.backbones import BACKBONES, Neck
@@ -15,6 +16,7 @@ from vclr.model.transformer import Transformer
 
 Tensors = dict[str, Tensor]
 Rules = Sequence[tuple[str, Any]]
+BOX_INPUT = "transformer.decoder.ref_point_head.layers.0.weight"
 _TRAINING_ONLY = re.compile(r"^denoising\.|\.num_batches_tracked$|\.relative_position_index$")
 
 
@@ -72,6 +74,7 @@ class Portable(NamedTuple):
                 // (settings.heads * levels),
                 encoder_layers=count_layers(tensors, "transformer.encoder.layers."),
                 decoder_layers=count_layers(tensors, "transformer.decoder.layers."),
+                box_sines=tensors[BOX_INPUT].shape[1] // 4 if BOX_INPUT in tensors else None,
             )
             detector = Detector(
                 backbone=backbone,
@@ -112,6 +115,12 @@ def renamed(tensors: Mapping[str, Tensor], rename: Callable[[str], str]) -> Tens
 def fill(model: nn.Module, tensors: Mapping[str, Tensor], rename: Callable[[str], str]) -> None:
     """Copy portable `tensors` into `model`, whose keys `rename` turns into theirs. All of them must fit."""
     places = renamed(model.state_dict(), rename)
+    if (
+        BOX_INPUT in places.keys() & tensors.keys()
+        and places[BOX_INPUT].numel() == 2 * tensors[BOX_INPUT].numel()
+    ):
+        # Twice the `box_sines` put one more pair of a sine and a cosine after each pair.
+        tensors = {**tensors, BOX_INPUT: F.pad(tensors[BOX_INPUT].unflatten(1, (-1, 2)), (0, 2)).flatten(1)}
     faults = [f"{key} is missing" for key in places if key not in tensors]
     for key, value in tensors.items():
         if key not in places and value.any():  # a bias of zeros needs no place
