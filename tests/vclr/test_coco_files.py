@@ -73,6 +73,9 @@ DIALECTS = {
     "degenerate polygons": degenerate,
     "a polygon outside a list": each("annotations", lambda item: {"segmentation": item["segmentation"][0]}),
     "numbers as text": each("annotations", lambda _: {"iscrowd": "0", "bbox": ["2", "0", "2", "6"]}),
+    "a mask's size as text": each(
+        "annotations", lambda _: {"segmentation": {"size": ["6", "8"], "counts": [12, 12, 24]}}
+    ),
     "sizes as floats": each("images", lambda _: {"width": 8.0, "height": 6.0}),
     "boxes dragged backwards": each("annotations", lambda _: {"bbox": [4, 6, -2, -6]}),
 }
@@ -126,7 +129,7 @@ def test_without_categories_all_classes_can_be_known_but_no_named_ones(tmp_path)
         ),
         (each("images", lambda item: {"file_name": f"{item['id']}.jpg"}), "has no 1.jpg"),
         (each("annotations", lambda _: {"category_id": 9}), "do not name the class with id 9"),
-        (each("annotations", lambda _: {"bbox": [1, 2, 3]}), "not a COCO instance file"),
+        (each("annotations", lambda _: {"bbox": [1, 2, 3]}), "id 1 has the bbox .* not four numbers"),
         (
             each("annotations", lambda _: {"segmentation": {"size": [6, 8], "counts": [9, 99]}}),
             "do not add up",

@@ -100,7 +100,8 @@ def parse_known(text: str) -> Known:
     if text in (*SETS, "all", "none"):
         return text
     try:
-        names = Path(text).read_text("utf-8-sig").splitlines() if text.endswith(".txt") else text.split(",")
+        is_file = text.lower().endswith(".txt")
+        names = Path(text).read_text("utf-8-sig").splitlines() if is_file else text.split(",")
     except UnicodeError as error:
         raise InputError(f"{text} is not UTF-8 text: {error}") from error
     if not (names := [name.strip() for name in names if name.strip()]):

@@ -85,9 +85,13 @@ def _tidy_annotation(item: dict[str, Any], image: dict[str, Any]) -> str | None:
         return fault
     if not item.get("bbox") and mask is None:
         return "has neither a bbox nor a segmentation"
-    x, y, width, height = map(
-        float, item.get("bbox") or rle.annotation(rle.from_segmentation(mask, *size))["bbox"]
-    )
+    box = item.get("bbox") or rle.annotation(rle.from_segmentation(mask, *size))["bbox"]
+    try:
+        x, y, width, height = map(float, box)
+    except (TypeError, ValueError):
+        return f"has the bbox {box!r}, and not four numbers"
+    if isinstance(item.get("area"), str):
+        item["area"] = float(item["area"])
     if not math.isfinite(x + y + width + height):
         return "has a bbox that is not finite"
     # CVAT marks every mask that was painted, and not outlined, as a crowd.

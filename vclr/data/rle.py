@@ -42,7 +42,8 @@ def drawable(segmentation: Any) -> Any:
 
 def fault(mask: Rle, size: list[int]) -> str | None:
     """Why an RLE is no mask of an image of `size` [H, W], if it is none."""
-    if list(mask.setdefault("size", size)) != size:
+    mask["size"] = list(map(int, mask.get("size", size)))
+    if mask["size"] != size:
         return f"has a mask of {mask['size'][1]}×{mask['size'][0]}, and its image is {size[1]}×{size[0]}"
     if isinstance(mask["counts"], list) and sum(mask["counts"]) != size[0] * size[1]:
         return "has a mask whose runs do not add up to its image's pixels"
