@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -19,6 +20,7 @@ from vclr.data.proposals import write_proposals
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    np.random.seed(0)  # which both hosts' pipelines draw from
 
 
 @pytest.fixture(scope="session")
